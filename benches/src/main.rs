@@ -1,0 +1,3 @@
+//! Start-up benchmarks, beside peers.
+
+fn main() {}

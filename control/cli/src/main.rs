@@ -1,0 +1,3 @@
+//! The caged command.
+
+fn main() {}

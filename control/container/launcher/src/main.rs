@@ -1,0 +1,3 @@
+//! The static program that builds a container's namespaces.
+
+fn main() {}

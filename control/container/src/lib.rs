@@ -1,0 +1,1 @@
+//! Shared-kernel isolation, for machines without usable KVM.

@@ -1,0 +1,1 @@
+//! Sandboxes for AI coding agents, with a signed record of what they did.

@@ -1,0 +1,1 @@
+//! Root images and guest kernels, built once and cached.

@@ -1,0 +1,1 @@
+//! The virtio transport and devices of the Caged monitor.

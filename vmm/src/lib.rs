@@ -1,0 +1,1 @@
+//! An embeddable KVM microVM monitor.

@@ -1,1 +1,5 @@
 //! Root images and guest kernels, built once and cached.
+
+mod initramfs;
+
+pub use initramfs::initramfs;

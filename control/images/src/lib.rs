@@ -1,5 +1,48 @@
 //! Root images and guest kernels, built once and cached.
+//!
+//! Everything here blocks, and nothing needs root. Builds may run at once in any number of
+//! processes and may be killed at any moment: a [`Cache`] only ever shows whole entries.
+//!
+//! ```no_run
+//! use caged_images::{Cache, Progress};
+//!
+//! let cache = Cache::new("/var/cache/caged");
+//! let report = |progress: Progress<'_>| eprintln!("{progress:?}");
+//! let kernel = cache.build_kernel(None, &report)?;
+//! let image = cache.template("minimal", &report)?;
+//! println!("boot {} with {}", kernel.display(), image.erofs().display());
+//! # Ok::<(), caged_images::Error>(())
+//! ```
 
+mod build;
+mod cache;
+mod disk;
+mod erofs;
+mod error;
+mod image;
 mod initramfs;
+mod janitor;
+mod kernel;
+mod template;
+mod tools;
 
+pub use cache::{Cache, default_cache_dir};
+pub use disk::format_blank_disk;
+pub use error::Error;
+pub use image::Image;
 pub use initramfs::initramfs;
+pub use tools::{missing_disk_tools, missing_kernel_tools, missing_template_tools};
+
+/// What a build is doing, for a person who waits for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress<'a> {
+    /// A step begins, and the one before it is over.
+    Step(&'a str),
+    /// The current step has come this far. Not every step can tell.
+    Advance {
+        /// The work that is done, in a unit of the step's choosing.
+        done: u64,
+        /// All of the step's work.
+        total: u64,
+    },
+}

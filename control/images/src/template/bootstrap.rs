@@ -1,0 +1,83 @@
+//! Making a root file system from Debian packages, with mmdebstrap.
+
+use std::path::Path;
+
+use super::{RELEASE, apt};
+use crate::build::{self, Build};
+use crate::{Error, Progress, tools};
+
+/// dpkg keeps applying these in the sandbox. Licences stay, and so do the manual's folders,
+/// without which some packages fail to install.
+const DPKG_OPTIONS: [&str; 7] = [
+    "path-exclude=/usr/share/doc/*",
+    "path-include=/usr/share/doc/*/copyright",
+    "path-exclude=/usr/share/info/*",
+    "path-exclude=/usr/share/man/*",
+    "path-include=/usr/share/man/man[1-9]",
+    "path-exclude=/usr/share/locale/*",
+    "path-include=/usr/share/locale/locale.alias",
+];
+
+/// Runs last, with the new root as `$1`. It replaces what mmdebstrap copied from the host, and
+/// removes the documents of the first packages, which are unpacked before dpkg exists.
+const FINISH: &str = r#"set -e
+cd "$1"
+rm -f etc/hostname etc/resolv.conf etc/apt/apt.conf.d/99mmdebstrap
+umask 022
+echo caged >etc/hostname
+printf '127.0.0.1 localhost caged\n::1 localhost\n' >etc/hosts
+: >etc/resolv.conf
+mkdir workspace
+find usr/share/doc usr/share/info usr/share/man usr/share/locale \
+    -type f ! -name copyright ! -name locale.alias -delete
+"#;
+
+/// The starts of mmdebstrap's messages, in the order of its stages.
+const STAGES: [&str; 7] = [
+    "I: running apt-get update",
+    "I: downloading packages",
+    "I: extracting archives",
+    "I: installing essential packages",
+    "I: installing remaining packages",
+    "I: creating tarball",
+    "I: success",
+];
+
+/// All that decides an image's content, apart from what the mirror holds today.
+pub(super) fn recipe(packages: &[&str]) -> Vec<String> {
+    let mut recipe = vec!["--variant=apt".into(), format!("--include={}", packages.join(","))];
+    recipe.extend(DPKG_OPTIONS.map(|option| format!("--dpkgopt={option}")));
+    recipe.extend([format!("--customize-hook={FINISH}"), RELEASE.into()]);
+    recipe
+}
+
+/// Writes the root file system of `recipe` to `tar`.
+pub(super) fn run(
+    build: &Build,
+    recipe: &[String],
+    tar: &Path,
+    progress: &dyn Fn(Progress<'_>),
+) -> Result<(), Error> {
+    let mut mmdebstrap = build.tool("mmdebstrap");
+    mmdebstrap.args([mode(build)?, "--format=tar"]);
+    mmdebstrap.arg(format!("--keyring={}", tools::DEBIAN_KEYRING));
+    apt::inherit_settings(&mut mmdebstrap);
+    mmdebstrap.args(recipe).arg(tar).args(apt::sources());
+    build.run(mmdebstrap, |line| {
+        if let Some(stage) = STAGES.iter().position(|start| line.starts_with(start)) {
+            progress(Progress::Advance { done: stage as u64, total: STAGES.len() as u64 - 1 });
+        }
+    })
+}
+
+/// Root uses namespaces too, so that a killed build leaves no mount behind. Where root may not
+/// make them, as in a container, it may not mount either.
+fn mode(build: &Build) -> Result<&'static str, Error> {
+    let mut probe = build.tool("mmdebstrap");
+    probe.args(["--unshare-helper", "true"]);
+    match build::attempt(probe, |_| {})? {
+        Ok(()) => Ok("--mode=unshare"),
+        Err(_) if tools::is_root() => Ok("--mode=root"),
+        Err(failure) => Err(Error::NoUserNamespace { reason: failure.reason }),
+    }
+}

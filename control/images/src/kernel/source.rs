@@ -89,10 +89,11 @@ impl Tarball {
         tar.stdin(self.file.try_clone().context("read", &self.path)?);
         let mut complaint = None;
         let outcome = build::attempt(tar, |line| {
-            if !line.contains(" checkpoint ") {
-                complaint.get_or_insert_with(|| line.to_owned());
-            } else if let Ok(done) = (&self.file).stream_position() {
+            if line.contains(" checkpoint ") {
+                let done = (&self.file).stream_position().unwrap_or(0);
                 progress(Progress::Advance { done, total });
+            } else if complaint.is_none() && !line.is_empty() {
+                complaint = Some(line.to_owned());
             }
         })?;
         if let Err(failure) = outcome {

@@ -59,7 +59,7 @@ pub(super) fn run(
     progress: &dyn Fn(Progress<'_>),
 ) -> Result<(), Error> {
     let mut mmdebstrap = build.tool("mmdebstrap");
-    mmdebstrap.args([mode(build)?, "--format=tar"]);
+    mmdebstrap.args(mode(build)?).arg("--format=tar");
     mmdebstrap.arg(format!("--keyring={}", tools::DEBIAN_KEYRING));
     apt::inherit_settings(&mut mmdebstrap);
     mmdebstrap.args(recipe).arg(tar).args(apt::sources());
@@ -72,12 +72,16 @@ pub(super) fn run(
 
 /// Root uses namespaces too, so that a killed build leaves no mount behind. Where root may not
 /// make them, as in a container, it may not mount either.
-fn mode(build: &Build) -> Result<&'static str, Error> {
+fn mode(build: &Build) -> Result<&'static [&'static str], Error> {
     let mut probe = build.tool("mmdebstrap");
     probe.args(["--unshare-helper", "true"]);
     match build::attempt(probe, |_| {})? {
-        Ok(()) => Ok("--mode=unshare"),
-        Err(_) if tools::is_root() => Ok("--mode=root"),
+        // Root's new mount namespace would otherwise share its mounts with the host's.
+        Ok(()) if tools::is_root() => {
+            Ok(&["--mode=unshare", "--setup-hook=mount --make-rprivate /"])
+        }
+        Ok(()) => Ok(&["--mode=unshare"]),
+        Err(_) if tools::is_root() => Ok(&["--mode=root"]),
         Err(failure) => Err(Error::NoUserNamespace { reason: failure.reason }),
     }
 }

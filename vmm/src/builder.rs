@@ -1,0 +1,147 @@
+//! A VM's settings, and their checks.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::ops::RangeInclusive;
+use std::os::unix::net::UnixStream;
+
+use crate::boot::{Kernel, Plan};
+use crate::layout::{self, MIB};
+use crate::{Disk, Error, Vm};
+
+const VCPUS: RangeInclusive<u8> = 1..=8;
+const MEMORY_MIB: RangeInclusive<u32> = 128..=8192;
+/// Each device takes one of 19 interrupt pins.
+const MAX_DISKS: usize = 16;
+/// Vsock and entropy.
+const FIXED_DEVICES: usize = 2;
+
+/// The kernel command line that a VM starts from.
+///
+/// It puts the console on the serial port, makes a reboot or a panic end the VM, and skips probes
+/// and checks that a microVM does not need. It may change between releases.
+pub const DEFAULT_KERNEL_ARGS: &str = "console=ttyS0 quiet reboot=k,panic_warm panic=-1 pci=off \
+    swiotlb=noforce cryptomgr.notests tsc=reliable no_timer_check rcupdate.rcu_expedited=1";
+
+/// The settings of a [`Vm`] that has not booted yet. [`boot`](Self::boot) checks them all.
+#[derive(Debug)]
+#[must_use]
+pub struct VmBuilder {
+    kernel: File,
+    initramfs: Option<File>,
+    base_args: String,
+    extra_args: Vec<String>,
+    vcpus: u8,
+    memory_mib: u32,
+    disks: Vec<Disk>,
+    accept: Vec<(u32, UnixStream)>,
+}
+
+impl VmBuilder {
+    pub(crate) fn new(kernel: File) -> Self {
+        Self {
+            kernel,
+            initramfs: None,
+            base_args: DEFAULT_KERNEL_ARGS.to_owned(),
+            extra_args: Vec::new(),
+            vcpus: *VCPUS.start(),
+            memory_mib: *MEMORY_MIB.start(),
+            disks: Vec::new(),
+            accept: Vec::new(),
+        }
+    }
+
+    /// Sets the number of vCPUs, from 1 (the default) to 8.
+    pub fn vcpus(mut self, count: u8) -> Self {
+        self.vcpus = count;
+        self
+    }
+
+    /// Sets the guest's memory, from 128 MiB (the default) to 8,192 MiB.
+    pub fn memory_mib(mut self, mib: u32) -> Self {
+        self.memory_mib = mib;
+        self
+    }
+
+    /// Gives the kernel an initramfs. The file's position is not used, so VMs can share it.
+    pub fn initramfs(mut self, archive: File) -> Self {
+        self.initramfs = Some(archive);
+        self
+    }
+
+    /// Adds to the end of the kernel command line.
+    pub fn kernel_args(mut self, args: impl Into<String>) -> Self {
+        self.extra_args.push(args.into());
+        self
+    }
+
+    /// Starts the kernel command line from `args` instead of [`DEFAULT_KERNEL_ARGS`].
+    pub fn base_kernel_args(mut self, args: impl Into<String>) -> Self {
+        self.base_args = args.into();
+        self
+    }
+
+    /// Adds a disk, up to 16. The guest sees `vda`, `vdb` and so on, in this order.
+    pub fn disk(mut self, disk: Disk) -> Self {
+        self.disks.push(disk);
+        self
+    }
+
+    /// Joins the guest's first vsock connection to the host (CID 2) on `port` to `stream`.
+    ///
+    /// Later connections to that port are reset, as are all to other ports. So a stream that the
+    /// guest's init has taken cannot be taken over. The stream is closed when the VM ends.
+    pub fn vsock_accept(mut self, port: u32, stream: UnixStream) -> Self {
+        self.accept.push((port, stream));
+        self
+    }
+
+    /// Starts the VM, and returns once its vCPUs run. This blocks for some milliseconds.
+    ///
+    /// Call [`probe`](crate::probe) first: a KVM without hardware support starts a VM, but cannot
+    /// get Linux to boot in it.
+    pub fn boot(self) -> Result<Vm, Error> {
+        self.check_sizes()?;
+        let virtio_devices = self.disks.len() + FIXED_DEVICES;
+        let plan = Plan {
+            command_line: self.command_line(virtio_devices)?,
+            kernel: Kernel::inspect(&self.kernel)?,
+            initramfs: self.initramfs.as_ref(),
+            ram_size: u64::from(self.memory_mib) * MIB,
+            vcpus: self.vcpus,
+            virtio_devices,
+        };
+        let mut accept = BTreeMap::new();
+        for (port, stream) in self.accept {
+            let is_first = accept.insert(port, stream).is_none();
+            require(is_first, || format!("vsock port {port} is given twice: use two ports"))?;
+        }
+        Vm::launch(&plan, self.disks, accept)
+    }
+
+    fn check_sizes(&self) -> Result<(), Error> {
+        let (vcpus, mib, disks) = (self.vcpus, self.memory_mib, self.disks.len());
+        require(VCPUS.contains(&vcpus), || format!("a VM cannot have {vcpus} vCPUs: use 1 to 8"))?;
+        require(MEMORY_MIB.contains(&mib), || {
+            format!("a VM cannot have {mib} MiB of memory: use 128 to 8192")
+        })?;
+        require(disks <= MAX_DISKS, || format!("a VM cannot have {disks} disks: use at most 16"))
+    }
+
+    /// The caller's additions come last, because they may override ours or start init's own.
+    fn command_line(&self, virtio_devices: usize) -> Result<String, Error> {
+        let mut words = vec![self.base_args.clone()];
+        let slots = layout::virtio_slots().take(virtio_devices);
+        words.extend(slots.map(|(window, irq)| format!("virtio_mmio.device=4K@{window:#x}:{irq}")));
+        words.extend_from_slice(&self.extra_args);
+        let line = words.join(" ");
+        require(!line.contains('\0'), || "the kernel arguments hold a NUL byte: remove it".into())?;
+        let excess = (line.len() + 1).saturating_sub(layout::COMMAND_LINE_CAPACITY);
+        require(excess == 0, || format!("the kernel arguments are too long: cut {excess} bytes"))?;
+        Ok(line)
+    }
+}
+
+fn require(condition: bool, problem: impl FnOnce() -> String) -> Result<(), Error> {
+    if condition { Ok(()) } else { Err(Error::Setting(problem())) }
+}

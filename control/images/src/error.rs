@@ -50,8 +50,7 @@ pub enum Error {
 
     #[error(
         "cannot enter a user namespace to build the template ({reason}); allow user \
-         namespaces, and give yourself an id range with \
-         `sudo usermod --add-subuids 100000-165535 --add-subgids 100000-165535 $USER`"
+         namespaces, and give your user 65536 unused ids in /etc/subuid and /etc/subgid"
     )]
     NoUserNamespace { reason: String },
 

@@ -35,6 +35,7 @@ pub fn missing_kernel_tools() -> Vec<&'static str> {
         ("gcc", "gcc"),
         ("libc6-dev", "/usr/include/stdio.h"),
         ("libelf-dev", "/usr/include/gelf.h"),
+        ("lz4", "lz4"),
         ("make", "make"),
         ("tar", "tar"),
         ("xz-utils", "xz"),

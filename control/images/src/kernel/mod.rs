@@ -19,6 +19,8 @@ use crate::{Cache, Error, Progress, cache, tools};
 
 const SHELF: &str = "kernels";
 const VMLINUX: &str = "vmlinux";
+/// The same kernel, compressed. It is kept for the tests of booting that format.
+const BZIMAGE: &str = "bzImage";
 
 static KEY: LazyLock<String> = LazyLock::new(|| cache::key(fragment::options(FRAGMENT)));
 
@@ -48,6 +50,7 @@ impl Cache {
             tree.configure(progress)?;
             tree.compile(progress)?;
             tree.keep(VMLINUX, VMLINUX)?;
+            tree.keep("arch/x86/boot/bzImage", BZIMAGE)?;
             tree.keep(".config", "config")
         })?;
         self.cached_kernel().ok_or_else(|| Error::DamagedEntry { path: shelf.join(&*KEY) })
@@ -86,7 +89,7 @@ impl Tree<'_> {
         let _ = build::attempt(dry_run, |line| total += u64::from(compiles_a_file(line)))?;
 
         let mut done = 0;
-        self.build.run(self.make(&[VMLINUX]), |line| {
+        self.build.run(self.make(&[BZIMAGE]), |line| {
             if compiles_a_file(line) && done < total {
                 done += 1;
                 progress(Progress::Advance { done, total });

@@ -21,7 +21,8 @@ fn source(fixture: &Fixture, olddefconfig: &str, compile: &str) {
          olddefconfig: ; @{olddefconfig}\n\
          prepare: ; @true\n\
          a.o b.o: ; @echo '  CC      $@'\n\
-         vmlinux: a.o b.o ; @pwd >>$(OUT)/trees; {compile}; echo kernel >$@\n",
+         vmlinux: a.o b.o ; @pwd >>$(OUT)/trees; {compile}; echo kernel >$@\n\
+         bzImage: vmlinux ; @mkdir arch/x86/boot; echo small >arch/x86/boot/$@\n",
         out.display()
     );
     fixture.write("linux 6.12/Makefile", &makefile);
@@ -63,6 +64,7 @@ fn a_build_reports_progress_and_keeps_only_the_kernel_and_its_config() {
 
     assert_eq!(advances.take(), [(1, 2), (2, 2)]);
     assert_eq!(fs::read(&kernel).unwrap(), b"kernel\n");
+    assert_eq!(fs::read(kernel.with_file_name("bzImage")).unwrap(), b"small\n");
     let config = fs::read_to_string(kernel.with_file_name("config")).unwrap();
     assert!(config.starts_with("CONFIG_TINY=y\n") && config.contains("\nCONFIG_EROFS_FS=y\n"));
     assert_eq!(fixture.shelf("kernels").len(), 1);

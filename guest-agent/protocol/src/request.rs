@@ -1,0 +1,108 @@
+//! What the host asks of the agent.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{JobId, Message, Stream};
+
+/// A message from the host.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each variant's comment covers its fields")]
+pub enum Request {
+    /// Gives the guest its identity and starts the recording. It comes first, and once.
+    Configure(Settings),
+    /// Starts a job.
+    Start { job: JobId, task: Task },
+    /// Bytes for the job's standard input, within the credit that the agent gave.
+    Input {
+        job: JobId,
+        #[serde(with = "serde_bytes")]
+        data: Vec<u8>,
+    },
+    /// Ends the job's standard input, after what was sent.
+    CloseInput { job: JobId },
+    /// Returns credit for `bytes` of output that the host has consumed.
+    Credit { job: JobId, stream: Stream, bytes: usize },
+    /// Nobody reads this output any more: its writer gets `SIGPIPE`, or a hang-up on a terminal.
+    CloseOutput { job: JobId, stream: Stream },
+    /// Signals every process that descends from the job.
+    Signal { job: JobId, signal: i32 },
+    /// Resizes the job's terminal.
+    Resize { job: JobId, size: TerminalSize },
+    /// Holds every process of a container. The answer is [`Report::Frozen`](crate::Report::Frozen).
+    Freeze,
+    /// Undoes [`Self::Freeze`].
+    Thaw,
+    /// Kills every process and reports what is left to report.
+    Shutdown,
+}
+
+impl Message for Request {
+    // Room for the largest command line that Linux accepts.
+    const MAX_LEN: usize = 8 << 20;
+}
+
+/// What makes a booted guest one particular sandbox.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Settings {
+    /// The guest's host name.
+    pub hostname: String,
+    /// A folder to create, for commands to start in.
+    pub workdir: OsString,
+    /// Globs over absolute paths. Reads of matching files are reported.
+    pub sensitive_paths: Vec<String>,
+    /// Names of folders under which changes are counted instead of listed.
+    pub summarised_folders: Vec<String>,
+}
+
+/// What a job does.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Task {
+    /// Runs a program.
+    Exec(Exec),
+    /// Works on a file for the host, unrecorded. The exit code is 0 or an `errno`.
+    File(FileTask),
+}
+
+/// A program to run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Exec {
+    /// The program, looked up in `PATH`, then its arguments.
+    pub argv: Vec<OsString>,
+    /// The whole environment.
+    pub env: Vec<(OsString, OsString)>,
+    /// The folder to start in.
+    pub cwd: OsString,
+    /// A terminal to run on, instead of three pipes.
+    pub terminal: Option<TerminalSize>,
+    /// When to kill the job's processes.
+    pub timeout: Option<Duration>,
+}
+
+/// Work on the file at an absolute path.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each variant's comment covers its fields")]
+pub enum FileTask {
+    /// Copies a regular file to standard output.
+    Read { path: OsString },
+    /// Replaces the file with standard input, but only if that has exactly `size` bytes.
+    /// Without `mode`, an existing file keeps its own.
+    Write { path: OsString, size: u64, mode: Option<u32> },
+    /// Writes one [`FileInfo`](crate::FileInfo) frame, following symbolic links.
+    Inspect { path: OsString },
+    /// Writes a [`FileInfo`](crate::FileInfo) frame for each entry of a folder.
+    List { path: OsString },
+    /// Removes a file, or a folder with all that it holds.
+    Remove { path: OsString },
+}
+
+/// A terminal's size, in characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TerminalSize {
+    /// The height.
+    pub rows: u16,
+    /// The width.
+    pub cols: u16,
+}

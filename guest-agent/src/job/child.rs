@@ -1,0 +1,62 @@
+//! What a job's process does between `fork` and its task.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use caged_protocol::{Exec, LaunchError, Task, encode};
+use rustix::process::{ioctl_tiocsctty, setsid};
+
+use super::{errno, files};
+use crate::confine::Confinement;
+use crate::recorder::Recorder;
+use crate::sys::process::reset_signals;
+
+/// Returns the process's exit code. A failure to start is written to `gate`.
+pub fn run(task: &Task, mut gate: File, confinement: &Confinement, recorder: &dyn Recorder) -> i32 {
+    let error = match (prepare(task, &mut gate, confinement, recorder), task) {
+        (Err(error), _) => LaunchError::Setup(errno(&error)),
+        (Ok(()), Task::Exec(exec)) => execute(exec),
+        (Ok(()), Task::File(task)) => {
+            drop(gate);
+            return files::run(task).map_or_else(|error| errno(&error), |()| 0);
+        }
+    };
+    if let Ok(frame) = encode(&error) {
+        // If this fails too, the host still gets the exit code.
+        let _ = gate.write_all(&frame);
+    }
+    126
+}
+
+fn prepare(
+    task: &Task,
+    gate: &mut File,
+    confinement: &Confinement,
+    recorder: &dyn Recorder,
+) -> io::Result<()> {
+    // Nothing may run before the recorder has adopted this process.
+    gate.read_exact(&mut [0])?;
+    reset_signals()?;
+    setsid()?;
+    if let Task::Exec(exec) = task {
+        if exec.terminal.is_some() {
+            ioctl_tiocsctty(io::stdin())?;
+        }
+        recorder.enter()?;
+    }
+    confinement.enter()
+}
+
+/// Returns only if the program did not start.
+fn execute(exec: &Exec) -> LaunchError {
+    if let Err(error) = std::env::set_current_dir(&exec.cwd) {
+        return LaunchError::Folder(errno(&error));
+    }
+    let Some((program, args)) = exec.argv.split_first() else {
+        return LaunchError::Program(libc::ENOENT);
+    };
+    let error = Command::new(program).args(args).env_clear().envs(exec.env.iter().cloned()).exec();
+    LaunchError::Program(errno(&error))
+}

@@ -1,0 +1,159 @@
+//! File events from fanotify, which names a file by its folder's handle and its own name.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use caged_protocol::FileAction;
+use libc::{
+    FAN_ACCESS, FAN_CLOSE_NOWRITE, FAN_CLOSE_WRITE, FAN_CREATE, FAN_DELETE, FAN_MODIFY, FAN_ONDIR,
+    FAN_Q_OVERFLOW, FAN_RENAME,
+};
+use rustix::buffer::spare_capacity;
+use rustix::io::Errno;
+
+use super::folders::{Entry, Folders, Handle};
+use crate::recorder::Journal;
+use crate::sys::fanotify::{self, METADATA_LEN};
+use crate::sys::process::Pid;
+
+const NAMES: u64 = FAN_CREATE | FAN_DELETE | FAN_RENAME | FAN_ONDIR;
+// Access through `mmap` raises no event, but closing the file does.
+const READS: u64 = FAN_ACCESS | FAN_CLOSE_NOWRITE;
+const WRITES: u64 = FAN_MODIFY | FAN_CLOSE_WRITE;
+
+/// The writable file systems of a guest, and the events wanted from each.
+pub const WATCHED: [(&str, u64); 3] =
+    [("/", NAMES | READS | WRITES), ("/dev/shm", NAMES | READS | WRITES), ("/dev", NAMES)];
+
+/// More than the kernel's queue of 16,384 events takes with common names.
+const MAX_BATCH_BYTES: usize = 8 << 20;
+const READ_BYTES: usize = 16 << 10;
+
+/// The events of one process on one file. The kernel merges them while they are queued.
+#[derive(Default)]
+struct Event<'a> {
+    mask: u64,
+    pid: Pid,
+    entry: Option<Entry<'a>>,
+    renamed_to: Option<Entry<'a>>,
+    file: Option<Handle<'a>>,
+}
+
+pub struct FileWatch {
+    group: OwnedFd,
+    folders: Folders,
+}
+
+impl FileWatch {
+    pub fn open() -> io::Result<Self> {
+        let group = fanotify::group(libc::FAN_CLASS_NOTIF | libc::FAN_REPORT_DFID_NAME_TARGET)?;
+        let folders = Folders::open(WATCHED.map(|(root, _)| root))?;
+        for (root, events) in WATCHED {
+            fanotify::watch(group.as_fd(), root, events)?;
+        }
+        Ok(Self { group, folders })
+    }
+
+    /// Takes the events that are queued, for [`Self::record`].
+    pub fn read(&self) -> io::Result<Vec<u8>> {
+        let mut batch = Vec::new();
+        while batch.len() < MAX_BATCH_BYTES {
+            batch.reserve(READ_BYTES);
+            match rustix::io::read(&self.group, spare_capacity(&mut batch)) {
+                Ok(_) => {}
+                Err(Errno::AGAIN) => break,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(batch)
+    }
+
+    pub fn record(&mut self, mut batch: &[u8], journal: &mut Journal) {
+        let events: Vec<_> = std::iter::from_fn(|| next_event(&mut batch)).collect();
+        // A folder that has since moved or gone cannot be asked where it was, but its event says.
+        for event in &events {
+            if let Some((folder, entry)) = event.moved_folder() {
+                self.folders.place_if_unknown(folder, entry);
+            }
+        }
+        for event in &events {
+            if event.mask & FAN_Q_OVERFLOW != 0 {
+                self.folders.forget_all();
+                journal.lost("files changed faster than they could be recorded");
+            } else if self.record_one(event, journal).is_none() {
+                journal.lost("a file was used whose path could not be read");
+            }
+        }
+        self.folders.trim();
+    }
+
+    fn record_one(&mut self, event: &Event<'_>, journal: &mut Journal) -> Option<()> {
+        let mask = if event.mask & FAN_ONDIR == 0 { event.mask } else { event.mask & NAMES };
+        // What is left of a folder's listing, or the agent's own look at a program.
+        if mask == FAN_ONDIR || event.pid == 1 {
+            return Some(());
+        }
+        let path = self.folders.path(event.entry?);
+        let new_path = event.renamed_to.map(|entry| self.folders.path(entry));
+        if let Some((folder, entry)) = event.moved_folder() {
+            self.folders.place(folder, event.renamed_to.unwrap_or(entry));
+        }
+
+        let path = path?;
+        let has = |events| mask & events != 0;
+        // Merging loses the order of a file's events, so they are told in the usual one.
+        let actions = [
+            has(FAN_CREATE).then_some(FileAction::Create),
+            has(READS).then_some(FileAction::Read),
+            has(WRITES).then_some(FileAction::Write),
+            if has(FAN_RENAME) { Some(FileAction::Rename { to: new_path?? }) } else { None },
+            has(FAN_DELETE).then_some(FileAction::Delete),
+        ];
+        for action in actions.into_iter().flatten() {
+            journal.file(event.pid, action, path.clone());
+        }
+        Some(())
+    }
+}
+
+impl AsFd for FileWatch {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.group.as_fd()
+    }
+}
+
+impl<'a> Event<'a> {
+    /// The folder that this event created, moved or deleted, and its place at the time.
+    fn moved_folder(&self) -> Option<(Handle<'a>, Entry<'a>)> {
+        let moved = self.mask & FAN_ONDIR != 0 && self.mask & NAMES != FAN_ONDIR;
+        self.file.zip(self.entry).filter(|_| moved)
+    }
+}
+
+/// Splits off one `fanotify_event_metadata` and the information records that follow it.
+fn next_event<'a>(batch: &mut &'a [u8]) -> Option<Event<'a>> {
+    let len = u32::from_ne_bytes(field(batch, 0)?) as usize;
+    let (metadata, mut records) = batch.split_off(..len)?.split_at_checked(METADATA_LEN)?;
+    let mut event = Event {
+        mask: u64::from_ne_bytes(field(metadata, 8)?),
+        pid: Pid::from_ne_bytes(field(metadata, 20)?),
+        ..Event::default()
+    };
+    while let Some(&[kind, _, low, high]) = records.first_chunk() {
+        let record = records.split_off(..usize::from(u16::from_ne_bytes([low, high])))?.get(4..)?;
+        // A file system id, then a `file_handle` that starts with its own length, then a name.
+        let handle_len = 16 + u32::from_ne_bytes(field(record, 8)?) as usize;
+        let (handle, name) = record.split_at_checked(handle_len)?;
+        let entry = Entry { folder: handle, name: name.split(|&byte| byte == 0).next()? };
+        match kind {
+            libc::FAN_EVENT_INFO_TYPE_FID => event.file = Some(handle),
+            libc::FAN_EVENT_INFO_TYPE_NEW_DFID_NAME => event.renamed_to = Some(entry),
+            _ => event.entry = Some(entry),
+        }
+    }
+    Some(event)
+}
+
+fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+    bytes.get(offset..)?.first_chunk().copied()
+}

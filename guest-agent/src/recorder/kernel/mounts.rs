@@ -1,0 +1,85 @@
+//! Notices file systems that the workload mounts. Their files are not watched, and that is a loss.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::recorder::{Journal, procfs};
+use crate::sys::process::Pid;
+
+/// File systems that hold nobody's files.
+const VIRTUAL: [&str; 7] = ["proc", "sysfs", "devpts", "cgroup", "cgroup2", "mqueue", "nsfs"];
+
+/// The most mounts remembered as reported. Past it, they are reported again.
+const MAX_REPORTED: usize = 4096;
+
+pub struct Mounts {
+    /// The agent's mount table, opened twice. Each polls as ready once for a change: the first
+    /// wakes the event loop, and the second tells us why.
+    tables: [File; 2],
+    namespace: Option<String>,
+    watched_devices: HashSet<String>,
+    reported: HashSet<Mount>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Mount {
+    device: String,
+    path: String,
+    kind: String,
+}
+
+impl Mounts {
+    pub fn open() -> io::Result<Self> {
+        Ok(Self {
+            tables: [File::open("/proc/1/mountinfo")?, File::open("/proc/1/mountinfo")?],
+            namespace: procfs::link(1, "ns/mnt"),
+            watched_devices: mounts_of(1).into_iter().map(|mount| mount.device).collect(),
+            reported: HashSet::new(),
+        })
+    }
+
+    pub fn interest(&self) -> PollFd<'_> {
+        PollFd::new(&self.tables[0], PollFlags::PRI)
+    }
+
+    pub fn check(&mut self, journal: &mut Journal) {
+        let mut table = [PollFd::new(&self.tables[1], PollFlags::PRI)];
+        if poll(&mut table, Some(&Timespec::default())) != Ok(0) {
+            self.report(1, journal);
+        }
+    }
+
+    /// Looks at the mounts of a thread that has left the agent's namespace.
+    pub fn check_namespace_of(&mut self, tid: Pid, journal: &mut Journal) {
+        if procfs::link(tid, "ns/mnt") != self.namespace {
+            self.report(tid, journal);
+        }
+    }
+
+    fn report(&mut self, tid: Pid, journal: &mut Journal) {
+        if self.reported.len() > MAX_REPORTED {
+            self.reported.clear();
+        }
+        for mount in mounts_of(tid) {
+            let Mount { device, path, kind } = &mount;
+            if !self.watched_devices.contains(device) && !self.reported.contains(&mount) {
+                journal.lost(&format!("files on the {kind} mounted at {path} are not recorded"));
+                self.reported.insert(mount);
+            }
+        }
+    }
+}
+
+fn mounts_of(tid: Pid) -> Vec<Mount> {
+    let table = fs::read(format!("/proc/{tid}/mountinfo")).unwrap_or_default();
+    let parse = |line: &str| {
+        let (mount, filesystem) = line.split_once(" - ")?;
+        let mut fields = mount.split(' ').map(str::to_owned);
+        let kind = filesystem.split(' ').next().filter(|kind| !VIRTUAL.contains(kind))?.to_owned();
+        Some(Mount { device: fields.nth(2)?, path: fields.nth(1)?, kind })
+    };
+    String::from_utf8_lossy(&table).lines().filter_map(parse).collect()
+}

@@ -1,1 +1,84 @@
 //! Shared-kernel isolation, for machines without usable KVM.
+//!
+//! A container is the guest agent as PID 1 of new user, mount, PID, network, IPC, UTS and cgroup
+//! namespaces, on an overlay. Its users are a subordinate range of the host's, so only a process
+//! in such a namespace can unpack or delete its files. A launcher program does all of that.
+
+mod cgroup;
+mod error;
+mod files;
+mod ids;
+mod launcher;
+
+use std::fs;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
+
+pub use caged_launcher::IdMap;
+use caged_launcher::{Action, Plan};
+
+pub use crate::cgroup::{Limit, Limits, enforceable_limits};
+pub use crate::error::Error;
+use crate::error::OnPath;
+pub use crate::files::{remove, unpack};
+pub use crate::ids::id_map;
+use crate::launcher::Launcher;
+
+/// What a container is made of.
+pub struct Spec<'a> {
+    /// A name that no other container has, for its control groups.
+    pub name: &'a str,
+    /// The ids that `image` was unpacked with.
+    pub ids: IdMap,
+    /// What [`unpack`] returned.
+    pub image: &'a Path,
+    /// A folder to create for its state, in one that other users cannot enter. Pass it to
+    /// [`remove`] afterwards, also when the start failed.
+    pub folder: &'a Path,
+    /// What it may use.
+    pub limits: Limits,
+}
+
+/// A running container. Dropping it, or this process's death, kills everything inside.
+pub struct Container {
+    launcher: Launcher,
+    unenforced: Vec<Limit>,
+}
+
+impl Container {
+    /// Starts the guest agent, which talks over `socket`. If the container cannot be built, the
+    /// socket closes and [`Self::log`] says why.
+    pub fn start(spec: &Spec<'_>, socket: UnixStream) -> Result<Self, Error> {
+        fs::create_dir(spec.folder).on("create", spec.folder)?;
+        let folder = files::create_layer(spec.folder)?;
+        let (cgroups, unenforced) = cgroup::create(spec.name, spec.limits, spec.folder)?;
+        let action = Action::Run { image: spec.image.to_owned(), cgroups };
+        let launcher = Launcher::start(&Plan { ids: spec.ids, folder, action }, Some(socket))?;
+        Ok(Self { launcher, unenforced })
+    }
+
+    /// The limits that this host gives no means to enforce.
+    pub fn unenforced(&self) -> &[Limit] {
+        &self.unenforced
+    }
+
+    /// Kills everything inside, and returns once it is gone.
+    pub fn stop(&self) {
+        self.launcher.stop();
+    }
+
+    /// What the launcher and the agent have printed, after waiting up to `patience` for their end.
+    pub fn log(&self, patience: Duration) -> String {
+        self.launcher.log(patience)
+    }
+}
+
+/// Builds and removes an empty container in the new folder `scratch`, to see whether this host can.
+pub fn probe(scratch: &Path) -> Result<(), Error> {
+    let ids = id_map()?;
+    fs::create_dir(scratch).on("create", scratch)?;
+    let folder = files::create_layer(scratch)?;
+    let probed = Launcher::run(&Plan { ids, folder, action: Action::Probe });
+    probed.and(remove(scratch))
+}

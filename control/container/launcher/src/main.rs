@@ -1,3 +1,153 @@
 //! The static program that builds a container's namespaces.
+//!
+//! Caged cannot do that itself: it has threads, and may be a library in someone else's process.
+//! The launcher stays outside the namespaces as the parent of their first process, and kills that
+//! when Caged hangs up or dies.
 
-fn main() {}
+mod clear;
+mod ids;
+mod rootfs;
+mod sys;
+mod unpack;
+
+use std::fs::{self, File};
+use std::io::{self, IoSliceMut, PipeReader, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use caged_launcher::{Action, Cgroups, Plan};
+use caged_protocol::{Decoder, Message};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::retry_on_intr;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
+
+use crate::sys::Forked;
+
+fn main() -> ExitCode {
+    launch().unwrap_or_else(|error| {
+        eprintln!("{error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn launch() -> Result<ExitCode> {
+    sys::close_inherited_descriptors()?;
+    let (plan, agent) = receive_plan()?;
+    let cgroups = match &plan.action {
+        Action::Run { cgroups, .. } => cgroups.clone(),
+        _ => Cgroups::default(),
+    };
+    let unified = cgroups.unified.as_deref().map(open_folder).transpose()?;
+    let isolated = matches!(plan.action, Action::Run { .. } | Action::Probe);
+    let (gate, mut opener) = io::pipe()?;
+
+    match sys::fork_into_namespaces(isolated, unified.as_ref().map(AsFd::as_fd))
+        .context("cannot create namespaces")?
+    {
+        Forked::Child => {
+            drop(opener);
+            inside(&plan, &cgroups, agent, gate).map(|()| ExitCode::SUCCESS)
+        }
+        Forked::Parent(child) => {
+            // The host must see the agent's socket close when the agent does.
+            rustix::stdio::dup2_stdout(io::stderr())?;
+            ids::map(child, plan.ids)?;
+            // A child that has failed already has said why.
+            let _ = opener.write_all(&[0]);
+            supervise(child)
+        }
+    }
+}
+
+fn receive_plan() -> Result<(Plan, Option<OwnedFd>)> {
+    let mut packet = vec![0; 4 + Plan::MAX_LEN];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut attached = RecvAncillaryBuffer::new(&mut space);
+    let buffers = &mut [IoSliceMut::new(&mut packet)];
+    let len = recvmsg(io::stdin(), buffers, &mut attached, RecvFlags::CMSG_CLOEXEC)?.bytes;
+    let agent = attached.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
+        _ => None,
+    });
+    let mut decoder = Decoder::default();
+    decoder.push(&packet[..len]);
+    Ok((decoder.pop()?.context("no plan arrived")?, agent))
+}
+
+/// Waits for the child to end, or for the host to hang up.
+fn supervise(child: Pid) -> Result<ExitCode> {
+    let ended = process::pidfd_open(child, PidfdFlags::empty())?;
+    let host = io::stdin();
+    let mut fds = [PollFd::new(&ended, PollFlags::IN), PollFd::new(&host, PollFlags::IN)];
+    retry_on_intr(|| poll(&mut fds, None))?;
+    process::kill_process(child, Signal::KILL)?;
+    // The first process of a PID namespace is reaped only after every other one has gone.
+    let (_, status) = process::waitpid(Some(child), WaitOptions::empty())?.context("no child")?;
+    Ok(if status.exit_status() == Some(0) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn inside(plan: &Plan, cgroups: &Cgroups, agent: Option<OwnedFd>, gate: PipeReader) -> Result<()> {
+    // Until it changes user, this process may use what the host's user owns.
+    for group in &cgroups.legacy {
+        // Moving one's own thread avoids the system-wide lock that `cgroup.procs` takes.
+        fs::write(group.join("tasks"), "0")
+            .with_context(|| format!("cannot join {}", group.display()))?;
+    }
+    process::fchdir(open_folder(&plan.folder)?)?;
+    process::umask(Mode::from(0o022));
+
+    match &plan.action {
+        Action::Run { image, .. } => {
+            let image = open_folder(image)?;
+            become_root(gate)?;
+            rootfs::enter(&image)?;
+            run_agent(&agent.context("the plan came without the agent")?)
+        }
+        Action::Unpack { tar } => {
+            let tar = File::open(tar).with_context(|| format!("cannot open {}", tar.display()))?;
+            become_root(gate)?;
+            unpack::unpack(tar).context("cannot unpack the image")
+        }
+        Action::Clear => {
+            become_root(gate)?;
+            clear::clear().context("cannot delete the container's files")
+        }
+        Action::Probe => {
+            become_root(gate)?;
+            fs::create_dir(unpack::ROOT)?;
+            rootfs::enter(&open_folder(Path::new("."))?)
+        }
+    }
+}
+
+/// Waits for the id maps, and gives up the host's user for the container's root.
+fn become_root(mut gate: PipeReader) -> Result<()> {
+    // The parent has said why it gave up.
+    gate.read_exact(&mut [0]).context("the container was not started")?;
+    ids::become_root().context("cannot become the container's root")?;
+    // A change of user clears this, so it comes after. The gate tells if it came too late.
+    process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    let orphaned = poll(&mut [PollFd::new(&gate, PollFlags::IN)], Some(&Default::default()))? > 0;
+    ensure!(!orphaned, "the launcher was killed");
+    Ok(())
+}
+
+fn run_agent(agent: &OwnedFd) -> Result<()> {
+    // Leave the host's terminal, and trade the lifeline for the agent's socket.
+    process::setsid()?;
+    rustix::stdio::dup2_stdin(io::stdout())?;
+    rustix::stdio::dup2_stdout(io::stderr())?;
+    sys::hide_cgroups().context("cannot create a cgroup namespace")?;
+    Err(sys::execute(agent.as_fd(), ["caged-agent", caged_protocol::CONTAINER_FLAG]))
+        .context("cannot start the agent")
+}
+
+fn open_folder(path: &Path) -> Result<OwnedFd> {
+    rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
+        .with_context(|| format!("cannot open {}", path.display()))
+}

@@ -1,0 +1,68 @@
+//! The calls that rustix lacks. All of the launcher's `unsafe` is here.
+
+#![expect(unsafe_code, reason = "raw system calls")]
+
+use std::ffi::CString;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::{io, ptr};
+
+use rustix::process::Pid;
+
+const CLONE_INTO_CGROUP: u64 = 1 << 33;
+
+pub enum Forked {
+    Parent(Pid),
+    Child,
+}
+
+fn check(result: i64) -> io::Result<i64> {
+    if result == -1 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Closes what the host's process failed to mark close-on-exec, so that none of it gets inside.
+/// It must be the first thing that the program does.
+pub fn close_inherited_descriptors() -> io::Result<()> {
+    // SAFETY: nothing owns a descriptor yet.
+    check(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) }).map(drop)
+}
+
+/// Forks into a new user namespace and, if `isolated`, new ones of each other kind.
+///
+/// Starting in `cgroup` is far quicker than moving there, which waits for every CPU.
+pub fn fork_into_namespaces(isolated: bool, cgroup: Option<BorrowedFd<'_>>) -> io::Result<Forked> {
+    let others = libc::CLONE_NEWIPC
+        | libc::CLONE_NEWNET
+        | libc::CLONE_NEWNS
+        | libc::CLONE_NEWPID
+        | libc::CLONE_NEWUTS;
+    let namespaces = libc::CLONE_NEWUSER | if isolated { others } else { 0 };
+    // SAFETY: all zeroes is a valid `clone_args`.
+    let mut args: libc::clone_args = unsafe { std::mem::zeroed() };
+    args.flags = namespaces.cast_unsigned().into();
+    args.exit_signal = libc::SIGCHLD.cast_unsigned().into();
+    if let Some(cgroup) = cgroup {
+        args.flags |= CLONE_INTO_CGROUP;
+        args.cgroup = cgroup.as_raw_fd().cast_unsigned().into();
+    }
+    // SAFETY: with no stack and no shared memory this is `fork`, in a program with one thread.
+    let pid = check(unsafe { libc::syscall(libc::SYS_clone3, &args, size_of_val(&args)) })?;
+    let pid = pid.try_into().map_err(io::Error::other)?;
+    Ok(Pid::from_raw(pid).map_or(Forked::Child, Forked::Parent))
+}
+
+/// Makes the current control groups look like the root ones.
+pub fn hide_cgroups() -> io::Result<()> {
+    // SAFETY: a cgroup namespace changes nothing that Rust relies on.
+    check(unsafe { libc::unshare(libc::CLONE_NEWCGROUP) }.into()).map(drop)
+}
+
+/// Replaces this process with `program`, which gets no environment. Returns only on failure.
+pub fn execute(program: BorrowedFd<'_>, argv: [&str; 2]) -> io::Error {
+    let [Ok(name), Ok(flag)] = argv.map(CString::new) else {
+        return io::ErrorKind::InvalidInput.into();
+    };
+    let argv = [name.as_ptr(), flag.as_ptr(), ptr::null()];
+    // SAFETY: both arrays hold C strings and end in a null pointer.
+    unsafe { libc::fexecve(program.as_raw_fd(), argv.as_ptr(), [ptr::null()].as_ptr()) };
+    io::Error::last_os_error()
+}

@@ -1,0 +1,60 @@
+//! The files that a container's users own: unpacked images and writable layers.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use caged_launcher::{Action, IdMap, Plan};
+
+use crate::error::OnPath;
+use crate::launcher::Launcher;
+use crate::{Error, cgroup, id_map};
+
+const LAYER: &str = "layer";
+
+/// Unpacks the archive `tar`, known as `image_id`, under `trees`, unless that was done before.
+/// Calls at the same time share the work, and an interrupted one is done again.
+pub fn unpack(tar: &Path, image_id: &str, ids: IdMap, trees: &Path) -> Result<PathBuf, Error> {
+    let tree = trees.join(format!("{image_id}-{}-{}", ids.uid, ids.gid));
+    if tree.exists() {
+        return Ok(tree);
+    }
+    // Other users must not reach the image's set-uid programs.
+    DirBuilder::new().recursive(true).mode(0o700).create(trees).on("create", trees)?;
+    let lock = File::open(trees).on("open", trees)?;
+    lock.lock().on("lock", trees)?;
+    if tree.exists() {
+        return Ok(tree);
+    }
+
+    let aside = trees.join("unpacking");
+    remove(&aside)?;
+    fs::create_dir(&aside).on("create", &aside)?;
+    let folder = create_layer(&aside)?;
+    let action = Action::Unpack { tar: tar.to_owned() };
+    let unpacked = Launcher::run(&Plan { ids, folder: folder.clone(), action })
+        .and_then(|()| rustix::fs::syncfs(&lock).on("sync", trees))
+        .and_then(|()| fs::rename(&folder, &tree).on("create", &tree));
+    unpacked.and(remove(&aside)).map(|()| tree)
+}
+
+/// Removes what a container left in `folder` and in the control groups, and then the folder.
+pub fn remove(folder: &Path) -> Result<(), Error> {
+    if !folder.exists() {
+        return Ok(());
+    }
+    cgroup::remove(folder)?;
+    let layer = folder.join(LAYER);
+    if layer.exists() && fs::remove_dir(&layer).is_err() {
+        Launcher::run(&Plan { ids: id_map()?, folder: layer, action: Action::Clear })?;
+    }
+    fs::remove_dir_all(folder).on("remove", folder)
+}
+
+/// Makes a folder that the container's root, a stranger to the host, may write in.
+pub(crate) fn create_layer(parent: &Path) -> Result<PathBuf, Error> {
+    let layer = parent.join(LAYER);
+    fs::create_dir(&layer).on("create", &layer)?;
+    fs::set_permissions(&layer, Permissions::from_mode(0o777)).on("share", &layer)?;
+    Ok(layer)
+}

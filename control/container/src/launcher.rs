@@ -1,0 +1,111 @@
+//! Runs the embedded launcher.
+
+use std::fs::File;
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use caged_binaries::SealedFile;
+use caged_launcher::Plan;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::net::{
+    self, AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown,
+    SocketFlags, SocketType,
+};
+
+use crate::Error;
+
+static LAUNCHER: SealedFile = SealedFile::new("caged-launcher");
+static AGENT: SealedFile = SealedFile::new("caged-agent");
+
+const MAX_LOG_BYTES: usize = 16 << 10;
+
+pub struct Launcher {
+    process: Mutex<Child>,
+    /// The launcher ends its work when this closes, and its own end closes when it exits.
+    lifeline: OwnedFd,
+    log: File,
+}
+
+impl Launcher {
+    /// Starts on a plan. With a `socket`, the plan is to run the agent on it.
+    pub fn start(plan: &Plan, socket: Option<UnixStream>) -> Result<Self, Error> {
+        Self::spawn(plan, socket).map_err(Error::Spawn)
+    }
+
+    /// Carries out a plan that ends by itself.
+    pub fn run(plan: &Plan) -> Result<(), Error> {
+        let launcher = Self::start(plan, None)?;
+        let succeeded = launcher.wait();
+        if succeeded { Ok(()) } else { Err(Error::from_log(&launcher.log(Duration::ZERO))) }
+    }
+
+    fn spawn(plan: &Plan, socket: Option<UnixStream>) -> io::Result<Self> {
+        let (lifeline, theirs) = net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
+        let agent = socket.as_ref().map(|_| AGENT.get(|| caged_binaries::AGENT)).transpose()?;
+        send_plan(&lifeline, plan, agent)?;
+
+        let log = File::from(memfd_create("caged-container-log", MemfdFlags::CLOEXEC)?);
+        let program = LAUNCHER.get(|| caged_binaries::LAUNCHER)?;
+        // With only these options, the standard library uses `posix_spawn` and does not fork.
+        let process = Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()))
+            .arg0("caged-launcher")
+            .env_clear()
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+            // Ctrl-C is for the caller to pass on.
+            .process_group(0)
+            .stdin(theirs)
+            .stdout(socket.map_or_else(Stdio::null, |socket| OwnedFd::from(socket).into()))
+            .stderr(log.try_clone()?)
+            .spawn()?;
+        Ok(Self { process: Mutex::new(process), lifeline, log })
+    }
+
+    fn wait(&self) -> bool {
+        let mut process = self.process.lock().unwrap_or_else(PoisonError::into_inner);
+        process.wait().is_ok_and(|status| status.success())
+    }
+
+    pub fn stop(&self) {
+        // It fails only if the launcher has gone already.
+        let _ = net::shutdown(&self.lifeline, Shutdown::Write);
+        self.wait();
+    }
+
+    pub fn log(&self, patience: Duration) -> String {
+        let exited = &mut [PollFd::new(&self.lifeline, PollFlags::IN)];
+        // However the wait ends, what is there is all there is to show.
+        let _ = poll(exited, Some(&Timespec::try_from(patience).unwrap_or_default()));
+        let mut log = vec![0; MAX_LOG_BYTES];
+        let len = self.log.read_at(&mut log, 0).unwrap_or(0);
+        String::from_utf8_lossy(&log[..len]).into_owned()
+    }
+}
+
+impl Drop for Launcher {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+fn send_plan(socket: &OwnedFd, plan: &Plan, agent: Option<&File>) -> io::Result<()> {
+    let packet = caged_protocol::encode(plan).map_err(io::Error::other)?;
+    let agent = agent.map(AsFd::as_fd);
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut attached = SendAncillaryBuffer::new(&mut space);
+    attached.push(SendAncillaryMessage::ScmRights(agent.as_slice()));
+    net::sendmsg(socket, &[IoSlice::new(&packet)], &mut attached, SendFlags::NOSIGNAL)?;
+    Ok(())
+}

@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 
 use crate::boot::{Kernel, Plan};
 use crate::layout::{self, MIB};
+use crate::vm::Attachments;
 use crate::{Disk, Error, Vm};
 
 const VCPUS: RangeInclusive<u8> = 1..=8;
@@ -35,6 +36,7 @@ pub struct VmBuilder {
     memory_mib: u32,
     disks: Vec<Disk>,
     accept: Vec<(u32, UnixStream)>,
+    console: Option<UnixStream>,
 }
 
 impl VmBuilder {
@@ -48,6 +50,7 @@ impl VmBuilder {
             memory_mib: *MEMORY_MIB.start(),
             disks: Vec::new(),
             accept: Vec::new(),
+            console: None,
         }
     }
 
@@ -96,6 +99,14 @@ impl VmBuilder {
         self
     }
 
+    /// Sends the guest's console output to `stream` as it comes, until the VM ends.
+    ///
+    /// What the stream has no room for is left out. [`Vm::console`] is not affected.
+    pub fn console_stream(mut self, stream: UnixStream) -> Self {
+        self.console = Some(stream);
+        self
+    }
+
     /// Starts the VM, and returns once its vCPUs run. This blocks for some milliseconds.
     ///
     /// Call [`probe`](crate::probe) first: a KVM without hardware support starts a VM, but cannot
@@ -116,7 +127,7 @@ impl VmBuilder {
             let is_first = accept.insert(port, stream).is_none();
             require(is_first, || format!("vsock port {port} is given twice: use two ports"))?;
         }
-        Vm::launch(&plan, self.disks, accept)
+        Vm::launch(&plan, Attachments { disks: self.disks, accept, console: self.console })
     }
 
     fn check_sizes(&self) -> Result<(), Error> {

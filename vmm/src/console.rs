@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use rustix::net::{SendFlags, send};
 use vm_superio::serial::NoEvents;
 use vm_superio::{Serial, Trigger};
 use vmm_sys_util::eventfd::EventFd;
@@ -11,16 +13,19 @@ use vmm_sys_util::eventfd::EventFd;
 const CAPACITY: usize = 64 << 10;
 
 /// A 16550 UART with no input.
-pub(crate) struct Console(Mutex<Serial<Line, NoEvents, Tail>>);
+pub(crate) struct Console(Mutex<Serial<Line, NoEvents, Output>>);
 
 struct Line(EventFd);
 
-#[derive(Default)]
-struct Tail(VecDeque<u8>);
+struct Output {
+    tail: VecDeque<u8>,
+    stream: Option<UnixStream>,
+}
 
 impl Console {
-    pub(crate) fn new(interrupt: EventFd) -> Self {
-        Self(Mutex::new(Serial::new(Line(interrupt), Tail::default())))
+    pub(crate) fn new(interrupt: EventFd, stream: Option<UnixStream>) -> Self {
+        let output = Output { tail: VecDeque::new(), stream };
+        Self(Mutex::new(Serial::new(Line(interrupt), output)))
     }
 
     pub(crate) fn read(&self, register: u8) -> u8 {
@@ -33,10 +38,14 @@ impl Console {
     }
 
     pub(crate) fn contents(&self) -> Vec<u8> {
-        self.uart().writer().0.clone().into()
+        self.uart().writer().tail.clone().into()
     }
 
-    fn uart(&self) -> MutexGuard<'_, Serial<Line, NoEvents, Tail>> {
+    pub(crate) fn close_stream(&self) {
+        self.uart().writer_mut().stream = None;
+    }
+
+    fn uart(&self) -> MutexGuard<'_, Serial<Line, NoEvents, Output>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -49,13 +58,17 @@ impl Trigger for Line {
     }
 }
 
-impl Write for Tail {
+impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         for &byte in bytes {
-            if self.0.len() == CAPACITY {
-                self.0.pop_front();
+            if self.tail.len() == CAPACITY {
+                self.tail.pop_front();
             }
-            self.0.push_back(byte);
+            self.tail.push_back(byte);
+        }
+        if let Some(stream) = &self.stream {
+            // A vCPU never waits for a reader.
+            let _ = send(stream, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
         }
         Ok(bytes.len())
     }
@@ -71,7 +84,7 @@ mod tests {
 
     #[test]
     fn keeps_only_the_latest_output() {
-        let console = Console::new(EventFd::new(0).unwrap());
+        let console = Console::new(EventFd::new(0).unwrap(), None);
         let output: Vec<u8> = (0..=250).cycle().take(3 * CAPACITY).collect();
         output.iter().for_each(|&byte| console.write(0, byte));
         assert_eq!(console.contents(), output[2 * CAPACITY..]);

@@ -74,7 +74,8 @@ pub(crate) fn confine(role: Role) -> io::Result<()> {
 
 fn compile(role: Role) -> Result<BpfProgram, BackendError> {
     let own: &[&[libc::c_long]] = match role {
-        Role::Vcpu => &[],
+        // For the console's stream.
+        Role::Vcpu => &[&[libc::SYS_sendto]],
         Role::Disk => &[EVENT_LOOP, FILES],
         Role::Io => &[EVENT_LOOP, STREAMS_AND_ENTROPY],
     };

@@ -41,6 +41,13 @@ pub struct Vm {
     _machine: Machine,
 }
 
+/// The host's ends of a VM's devices.
+pub(crate) struct Attachments {
+    pub(crate) disks: Vec<Disk>,
+    pub(crate) accept: BTreeMap<u32, UnixStream>,
+    pub(crate) console: Option<UnixStream>,
+}
+
 impl Vm {
     /// Begins the settings of a VM that boots `kernel`, an x86-64 Linux `vmlinux` or `bzImage`.
     pub fn builder(kernel: File) -> VmBuilder {
@@ -120,11 +127,8 @@ impl Vm {
         self.bus.virtio[self.vsock].kick().write(1).to("wake the vsock device")
     }
 
-    pub(crate) fn launch(
-        plan: &Plan,
-        disks: Vec<Disk>,
-        accept: BTreeMap<u32, UnixStream>,
-    ) -> Result<Self, Error> {
+    pub(crate) fn launch(plan: &Plan, attachments: Attachments) -> Result<Self, Error> {
+        let Attachments { disks, accept, console } = attachments;
         let ram = Ram::new(plan.ram_size).to("reserve the guest's memory")?;
         let entry = plan.load(ram.memory())?;
         let kvm = probe::open()?;
@@ -133,7 +137,7 @@ impl Vm {
 
         let disk_count = disks.len();
         let (vsock, dialler) = Vsock::new(accept);
-        let bus = Arc::new(build_bus(&machine, disks, vsock)?);
+        let bus = Arc::new(build_bus(&machine, disks, vsock, console)?);
         let control = Arc::new(Control::new().to("create an event descriptor")?);
         signals::install_kick_handler().to("install the vCPU signal's handler")?;
 
@@ -142,7 +146,12 @@ impl Vm {
         for (index, vcpu) in vcpus.into_iter().enumerate() {
             let bus = Arc::clone(&bus);
             let name = format!("caged-vcpu{index}");
-            threads.spawn(Role::Vcpu, name, move |control| vcpu.run(&bus, control))?;
+            threads.spawn(Role::Vcpu, name, move |control| {
+                // A vCPU returns only when the VM is over.
+                let outcome = vcpu.run(&bus, control);
+                bus.console.close_stream();
+                outcome
+            })?;
         }
         let (disks, others) = bus.virtio.split_at(disk_count);
         for (index, disk) in disks.chunks(1).enumerate() {
@@ -179,7 +188,12 @@ impl fmt::Debug for Vm {
 }
 
 /// The disks come first, then vsock, then entropy.
-fn build_bus(machine: &Machine, disks: Vec<Disk>, vsock: Vsock) -> Result<Bus, Error> {
+fn build_bus(
+    machine: &Machine,
+    disks: Vec<Disk>,
+    vsock: Vsock,
+    console: Option<UnixStream>,
+) -> Result<Bus, Error> {
     let memory = machine.memory();
     let disks = disks.into_iter().map(|disk| Transport::new(Block::new(disk.0), memory.clone()));
     let others = [Transport::new(vsock, memory.clone()), Transport::new(Entropy, memory.clone())];
@@ -189,7 +203,7 @@ fn build_bus(machine: &Machine, disks: Vec<Disk>, vsock: Vsock) -> Result<Bus, E
     }
     let serial_line = EventFd::new(EFD_CLOEXEC | EFD_NONBLOCK).to("create the serial port")?;
     machine.connect_interrupt(&serial_line, layout::SERIAL_IRQ)?;
-    Ok(Bus { console: Console::new(serial_line), virtio, memory: memory.clone() })
+    Ok(Bus { console: Console::new(serial_line, console), virtio, memory: memory.clone() })
 }
 
 fn spawn_worker(

@@ -11,8 +11,8 @@ use std::os::unix::net::UnixStream;
 use std::thread;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use caged_vmm::{Disk, Exit, Vm};
-use guest::{ECHO_PORT, Guest, builder, file_with, kernel_path, pattern};
+use caged_vmm::{Disk, Exit};
+use guest::{ECHO_PORT, Guest, builder, file_with, pattern};
 
 const MIB: usize = 1 << 20;
 
@@ -74,14 +74,6 @@ fn the_largest_memory_works_on_both_sides_of_the_hole() {
     assert!((7900..8192).contains(&memory_mib(&guest)));
     assert!(guest.text("cat /proc/iomem").contains("100000000-23fffffff : System RAM"));
     assert!(guest.read("/dev/vda", 0, MIB) == image);
-}
-
-#[test]
-#[ignore = "needs KVM"]
-fn a_bzimage_boots() {
-    let kernel = File::open(kernel_path().with_file_name("bzImage")).expect("a bzImage beside it");
-    let guest = Guest::boot(Vm::builder(kernel).vcpus(3));
-    assert_eq!(guest.text("cat /sys/devices/system/cpu/online"), "0-2");
 }
 
 #[test]

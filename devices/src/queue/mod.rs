@@ -132,3 +132,6 @@ impl<'m> Chain<'m> {
         Err(Fault::Malformed("a chain loops, is too long or leaves its table"))
     }
 }
+
+#[cfg(test)]
+mod tests;

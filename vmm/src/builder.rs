@@ -21,8 +21,18 @@ const FIXED_DEVICES: usize = 2;
 ///
 /// It puts the console on the serial port, makes a reboot or a panic end the VM, and skips probes
 /// and checks that a microVM does not need. It may change between releases.
-pub const DEFAULT_KERNEL_ARGS: &str = "console=ttyS0 quiet reboot=k,panic_warm panic=-1 pci=off \
-    swiotlb=noforce cryptomgr.notests tsc=reliable no_timer_check rcupdate.rcu_expedited=1";
+pub const DEFAULT_KERNEL_ARGS: &str = concat!(
+    "console=ttyS0 quiet",
+    // A reboot goes to the keyboard controller. After a panic it comes at once, and is marked.
+    " reboot=k,panic_warm panic=-1",
+    // Devices reach all of memory, so no bounce buffer is needed above 4 GiB.
+    " swiotlb=noforce",
+    // The TSC's watchdog would take a busy host, or a pause, for a broken clock.
+    " tsc=reliable",
+    " cryptomgr.notests rcupdate.rcu_expedited=1",
+    // Filling /sys/kernel/slab, under either name, is a twentieth of the boot.
+    " initcall_blacklist=slab_late_init,slab_sysfs_init",
+);
 
 /// The settings of a [`Vm`] that has not booted yet. [`boot`](Self::boot) checks them all.
 #[derive(Debug)]

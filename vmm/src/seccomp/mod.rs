@@ -3,6 +3,8 @@
 //! A refused call fails with `EPERM`. Killing the thread instead would leave its locks held, and
 //! killing the process would end every other VM.
 
+mod search;
+
 use std::collections::BTreeMap;
 use std::io;
 
@@ -12,8 +14,10 @@ use seccompiler::{
     SeccompFilter, SeccompRule, TargetArch,
 };
 
+use self::search::Verdict;
 use crate::signals::kick_signal;
 
+const REFUSE: SeccompAction = SeccompAction::Errno(libc::EPERM.cast_unsigned());
 const KVM_RUN: u32 = KVMIO << 8 | 0x80;
 const KVM_KVMCLOCK_CTRL: u32 = KVMIO << 8 | 0xad;
 
@@ -79,9 +83,19 @@ fn compile(role: Role) -> Result<BpfProgram, BackendError> {
         Role::Disk => &[EVENT_LOOP, FILES],
         Role::Io => &[EVENT_LOOP, STREAMS_AND_ENTROPY],
     };
-    let unconditional = own.iter().copied().flatten().chain(RUNTIME);
-    let mut rules: BTreeMap<_, _> = unconditional.map(|&call| (call, Vec::new())).collect();
+    let rules = argument_rules(role)?;
+    let allowed = own.iter().copied().flatten().chain(RUNTIME).map(|&call| (call, Verdict::Allow));
+    let checked = rules.keys().map(|&call| (call, Verdict::CheckArguments));
+    let mut calls: Vec<_> = allowed.chain(checked).collect();
+    calls.sort_unstable_by_key(|&(call, _)| call);
 
+    let checks = SeccompFilter::new(rules, REFUSE, SeccompAction::Allow, TargetArch::x86_64)?;
+    Ok([search::compile(&calls, REFUSE), checks.try_into()?].concat())
+}
+
+/// The calls that are allowed only with certain arguments.
+fn argument_rules(role: Role) -> Result<BTreeMap<libc::c_long, Vec<SeccompRule>>, BackendError> {
+    let mut rules = BTreeMap::new();
     let not_executable = masked(2, libc::PROT_EXEC, 0)?;
     let anonymous = masked(3, libc::MAP_ANONYMOUS, libc::MAP_ANONYMOUS)?;
     rules.insert(libc::SYS_mmap, vec![SeccompRule::new(vec![not_executable.clone(), anonymous])?]);
@@ -96,9 +110,7 @@ fn compile(role: Role) -> Result<BpfProgram, BackendError> {
         let request = |number| SeccompRule::new(vec![equal(1, number)?]);
         rules.insert(libc::SYS_ioctl, vec![request(KVM_RUN)?, request(KVM_KVMCLOCK_CTRL)?]);
     }
-
-    let refuse = SeccompAction::Errno(libc::EPERM.cast_unsigned());
-    SeccompFilter::new(rules, refuse, SeccompAction::Allow, TargetArch::x86_64)?.try_into()
+    Ok(rules)
 }
 
 fn equal(argument: u8, value: u32) -> Result<SeccompCondition, BackendError> {

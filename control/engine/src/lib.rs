@@ -1,1 +1,34 @@
 //! Sandboxes for AI coding agents, with a signed record of what they did.
+//!
+//! An [`Engine`] owns a state folder and makes [`Sandbox`]es, which run inside your process: there
+//! is no daemon. Every program that starts in one, and every file that changes, becomes an
+//! [`Event`]. The events outlive the sandbox, and its [`Receipt`] vouches for them.
+//!
+//! ```no_run
+#![doc = include_str!("../examples/hello.rs")]
+//! ```
+//!
+//! The asynchronous calls need a Tokio runtime with I/O and time enabled.
+
+mod doctor;
+mod engine;
+mod error;
+mod guest;
+mod home;
+mod isolation;
+mod machine;
+mod progress;
+mod record;
+mod sandbox;
+mod util;
+
+pub use doctor::{Check, Health};
+pub use engine::{Engine, EngineBuilder};
+pub use error::Error;
+pub use isolation::Isolation;
+pub use progress::Progress;
+pub use record::{Event, EventKind, Events, Receipt, Session, SessionStatus, Source};
+pub use sandbox::{
+    Command, ExitStatus, FileInfo, FileKind, Output, OutputStream, Process, Sandbox,
+    SandboxBuilder, StartTimes, Stdin,
+};

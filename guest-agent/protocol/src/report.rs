@@ -58,6 +58,14 @@ pub enum LaunchError {
     Program(i32),
 }
 
+impl LaunchError {
+    /// What the kernel said.
+    pub fn errno(self) -> i32 {
+        let (Self::Setup(errno) | Self::Folder(errno) | Self::Program(errno)) = self;
+        errno
+    }
+}
+
 impl Message for LaunchError {
     const MAX_LEN: usize = 16;
 }

@@ -1,0 +1,186 @@
+//! Handles a running guest's reports, and notices when there are none.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use caged_protocol::{HEARTBEAT_INTERVAL, JobId, LaunchError, Observation, Report};
+use tokio::sync::watch;
+use tokio::time::{MissedTickBehavior, interval};
+
+use super::jobs::{Exit, Wakeup};
+use super::observer::{self, Observer};
+use super::{Link, Reports};
+use crate::record::Log;
+use crate::record::entry::{End, Entry, Fault};
+use crate::util::lock;
+use crate::{Error, Source};
+
+/// The most of an agent's last words that are repeated.
+const MAX_REASON_CHARS: usize = 500;
+
+/// Why a guest is given up on.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("its agent hung up")]
+    HungUp,
+    #[error("its agent failed: {0}")]
+    Agent(String),
+    #[error("its agent broke the protocol with {0}")]
+    Protocol(String),
+    #[error("its agent did not answer within {0:?}")]
+    Unresponsive(Duration),
+    #[error("its events passed the limit of {0} MiB")]
+    RecordFull(u32),
+    #[error(transparent)]
+    Record(Error),
+}
+
+impl Failure {
+    /// The guest's words end up in error messages, which callers print.
+    pub(super) fn agent(reason: &str) -> Self {
+        let printable = reason.chars().map(|char| if char.is_control() { ' ' } else { char });
+        Self::Agent(printable.take(MAX_REASON_CHARS).collect())
+    }
+}
+
+/// What a guest is held to.
+#[derive(Clone, Copy, Debug)]
+pub struct Watch {
+    /// How long its agent may be silent before that is an event.
+    pub silence: Duration,
+    /// How much its events may take.
+    pub record_mib: u32,
+}
+
+pub struct Driver {
+    link: Arc<Link>,
+    log: Arc<Log>,
+    observer: Observer,
+    watch: Watch,
+    wakeups: Vec<Wakeup>,
+}
+
+impl Driver {
+    pub fn new(link: Arc<Link>, log: Arc<Log>, watch: Watch) -> Self {
+        Self { link, observer: Observer::new(Arc::clone(&log)), log, watch, wakeups: Vec::new() }
+    }
+
+    /// Runs until the agent says that everything has stopped. It is safe to cancel.
+    pub async fn run(
+        &mut self,
+        reports: &mut Reports,
+        paused: watch::Receiver<bool>,
+    ) -> Result<(), Failure> {
+        // Counting ticks, and not reading a clock, forgives the time when this host was asleep.
+        let mut ticks = interval(HEARTBEAT_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let patience = self.watch.silence.as_secs().max(2);
+        let mut silent_ticks = 0;
+        loop {
+            let stopped = tokio::select! {
+                report = reports.next() => {
+                    // The agent has one thread, so any word from it is a heartbeat.
+                    silent_ticks = 0;
+                    self.handle_batch(report?, reports)?
+                }
+                _ = ticks.tick() => {
+                    silent_ticks = if *paused.borrow() { 0 } else { silent_ticks + 1 };
+                    if silent_ticks == patience.saturating_add(1) {
+                        self.record_silence(patience);
+                    }
+                    false
+                }
+            };
+            // While this waits, so does the guest: nothing queues up on the host.
+            self.log.store().await.map_err(Failure::Record)?;
+            self.wakeups.drain(..).for_each(Wakeup::deliver);
+            if stopped {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Ends, with no status, each command whose end the guest did not report.
+    pub fn end_unfinished(&mut self) {
+        let mut starts = lock(&self.link.jobs).unfinished();
+        starts.extend(self.observer.unfinished());
+        starts.sort_unstable_by_key(|start| std::cmp::Reverse(start.sequence));
+        for start in starts {
+            self.log.push_end(Source::Host, start, End::default());
+        }
+    }
+
+    /// Handles all that has arrived, so that it is stored in one transaction.
+    fn handle_batch(&mut self, first: Report, reports: &mut Reports) -> Result<bool, Failure> {
+        let mut next = Some(first);
+        while let Some(report) = next {
+            if report == Report::Stopped {
+                return Ok(true);
+            }
+            self.handle(report)?;
+            next = reports.pop()?;
+        }
+        let limit = self.watch.record_mib;
+        if self.log.bytes() > u64::from(limit) << 20 {
+            Err(Failure::RecordFull(limit))
+        } else {
+            Ok(false)
+        }
+    }
+
+    fn handle(&mut self, report: Report) -> Result<(), Failure> {
+        let jobs = &self.link.jobs;
+        match report {
+            Report::Heartbeat => {}
+            Report::Frozen => self.link.confirm_frozen(),
+            Report::Output { job, stream, data } => lock(jobs).output(job, stream, data)?,
+            Report::Closed { job, stream } => lock(jobs).closed(job, stream),
+            Report::Credit { job, bytes } => lock(jobs).credit(job, bytes)?,
+            Report::Launched { job, error } => self.launched(job, error)?,
+            Report::Exited { job, status, timed_out } => {
+                let start = lock(jobs).command(job);
+                self.wakeups.push(lock(jobs).exited(job, Exit { status, timed_out })?);
+                if let Some(start) = start {
+                    self.log.push_end(
+                        Source::Guest,
+                        start,
+                        End { timed_out, ..observer::end(status) },
+                    );
+                }
+            }
+            Report::Observed(observation) => {
+                let request = match observation {
+                    Observation::Started { job: Some(job), .. } => lock(jobs).command(job),
+                    _ => None,
+                };
+                self.observer.observe(observation, request)?;
+            }
+            Report::Hello { .. }
+            | Report::Mounted
+            | Report::Ready
+            | Report::Failed { .. }
+            | Report::Stopped => return Err(Failure::Protocol("a second start".into())),
+        }
+        Ok(())
+    }
+
+    fn launched(&mut self, job: JobId, error: Option<LaunchError>) -> Result<(), Failure> {
+        let start = lock(&self.link.jobs).command(job);
+        self.wakeups.push(lock(&self.link.jobs).launched(job, error)?);
+        if let Some((start, error)) = start.zip(error) {
+            let exit_code = if error == LaunchError::Program(libc::ENOENT) { 127 } else { 126 };
+            let error = Some(io::Error::from_raw_os_error(error.errno()).to_string());
+            let end = End { exit_code: Some(exit_code), error, ..End::default() };
+            self.log.push_end(Source::Guest, start, end);
+        }
+        Ok(())
+    }
+
+    fn record_silence(&self, seconds: u64) {
+        let message =
+            format!("no heartbeat from the agent for {seconds} s; events may be late or lost");
+        self.log
+            .push(Source::Host, &Entry::Error { code: Fault::AgentSilent, message, console: None });
+    }
+}

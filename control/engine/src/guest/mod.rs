@@ -1,0 +1,16 @@
+//! The host's side of the connection to a guest agent. Nothing that arrives on it is trusted.
+
+mod driver;
+mod jobs;
+mod link;
+mod observer;
+mod wire;
+
+pub use self::driver::{Driver, Failure, Watch};
+pub use self::jobs::{Exit, Job, Reader};
+pub use self::link::Link;
+pub use self::wire::Reports;
+
+#[cfg(test)]
+#[path = "guest_test.rs"]
+mod tests;

@@ -1,0 +1,45 @@
+//! A microVM's writable disk: one live layer over frozen ones.
+//!
+//! A sandbox's folder holds a hard link to each frozen file that it uses. So the file system counts
+//! the references, across processes and crashes, and frees a file with the last one.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use caged_vmm::Disk;
+
+use crate::error::{Error, OnPath, Result};
+use crate::home::create_private;
+
+/// The empty file system that every disk of this size starts from. It is made once.
+pub fn blank(home: &Path, gib: u32) -> Result<PathBuf> {
+    let folder = home.join("disks");
+    let path = folder.join(format!("blank-{gib}g.ext4"));
+    if path.exists() {
+        return Ok(path);
+    }
+    create_private(&folder).on("create", &folder)?;
+    let lock = File::open(&folder).on("open", &folder)?;
+    lock.lock().on("lock", &folder)?;
+    if !path.exists() {
+        let aside = folder.join("formatting");
+        // Only an interrupted run leaves one.
+        let _ = fs::remove_file(&aside);
+        caged_images::format_blank_disk(&aside, u64::from(gib) << 30).map_err(Error::image)?;
+        fs::set_permissions(&aside, Permissions::from_mode(0o400))
+            .and_then(|()| fs::rename(&aside, &path))
+            .on("create", &path)?;
+    }
+    Ok(path)
+}
+
+/// Makes a disk in the new `folder` that reads as `blank` until it is written.
+pub fn create(blank: &Path, folder: &Path) -> Result<Disk> {
+    let (base, live) = (folder.join("base"), folder.join("live.layer"));
+    fs::create_dir(folder).on("create", folder)?;
+    fs::hard_link(blank, &base).on("link", &base)?;
+    let base = File::open(&base).on("open", &base)?;
+    let live = File::create_new(&live).on("create", &live)?;
+    Disk::layered(base, Vec::new(), live).map_err(Error::isolation)
+}

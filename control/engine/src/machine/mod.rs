@@ -1,0 +1,42 @@
+//! What runs a guest: a microVM or a container, behind one trait.
+
+mod container;
+mod disk;
+mod vm;
+
+use std::time::Duration;
+
+pub use self::container::{ContainerMachine, ContainerPlan, unenforced_notice};
+pub use self::vm::{VmMachine, VmPlan};
+use crate::error::Result;
+
+/// How much of a console an `error` event keeps.
+const CONSOLE_LINES: usize = 50;
+const CONSOLE_BYTES: usize = 8 << 10;
+
+/// A running guest, whose agent talks on the socket that it was started with. Every call blocks.
+pub trait Machine: Send + Sync {
+    /// Stops all of the workload's processes from running.
+    fn pause(&self) -> Result<()>;
+
+    fn resume(&self) -> Result<()>;
+
+    /// Explains a guest that has hung up, after waiting up to `patience` for it to end.
+    fn post_mortem(&self, patience: Duration) -> PostMortem;
+
+    /// Ends the guest without its help.
+    fn stop(&self);
+}
+
+pub struct PostMortem {
+    /// Why the guest ended, if it has and the machine knows.
+    pub cause: Option<String>,
+    /// The console's last lines.
+    pub console: String,
+}
+
+fn last_lines(console: &str) -> String {
+    let tail = &console[console.ceil_char_boundary(console.len().saturating_sub(CONSOLE_BYTES))..];
+    let lines: Vec<_> = tail.lines().collect();
+    lines[lines.len().saturating_sub(CONSOLE_LINES)..].join("\n")
+}

@@ -1,0 +1,118 @@
+//! The data of each kind of event, as it is written. This is a stored format: only add to it.
+
+use serde::Serialize;
+
+use super::EventKind;
+
+/// An event's `data`. Numbers that name other events are sequence numbers; unknowns are null.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Entry {
+    Command(Command),
+    File(FileOp),
+    Error {
+        code: Fault,
+        message: String,
+        console: Option<String>,
+    },
+    Lifecycle {
+        state: State,
+        #[serde(flatten)]
+        settings: Option<Settings>,
+    },
+}
+
+impl Entry {
+    pub fn kind(&self) -> EventKind {
+        match self {
+            Self::Command(_) => EventKind::Command,
+            Self::File(_) => EventKind::FileOp,
+            Self::Error { .. } => EventKind::Error,
+            Self::Lifecycle { .. } => EventKind::Lifecycle,
+        }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(tag = "phase", rename_all = "snake_case")]
+pub enum Command {
+    Start(Start),
+    End(End),
+}
+
+#[derive(Default, Serialize)]
+pub struct Start {
+    pub argv: Option<Vec<String>>,
+    pub truncated: bool,
+    pub cwd: Option<String>,
+    pub executable: Option<String>,
+    pub pid: Option<i32>,
+    pub parent: Option<u64>,
+    pub stdin_pipe: Option<u64>,
+    pub stdout_pipe: Option<u64>,
+}
+
+#[derive(Default, Serialize)]
+pub struct End {
+    pub start: u64,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub timed_out: bool,
+    /// Why the program never ran.
+    pub error: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct FileOp {
+    #[serde(flatten)]
+    pub operation: Operation,
+    pub path: String,
+    pub pid: Option<i32>,
+    pub command: Option<u64>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "operation", rename_all = "snake_case")]
+pub enum Operation {
+    Create,
+    Write,
+    Rename { to: String },
+    Delete,
+    Read,
+    Summary { creates: u64, writes: u64, renames: u64, deletes: u64 },
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    /// The guest or its monitor ended, or broke the protocol.
+    GuestFailed,
+    /// The agent's heartbeat stopped.
+    AgentSilent,
+    /// Something happened that was not recorded.
+    RecordingLoss,
+    /// The session's events reached their limit.
+    RecordFull,
+    /// The sandbox's process died.
+    Abandoned,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Running,
+    Paused,
+    Destroyed,
+}
+
+/// What a sandbox was made with. The environment is left out, since it may hold secrets.
+#[derive(Serialize)]
+pub struct Settings {
+    pub isolation: crate::Isolation,
+    pub template: String,
+    pub image: String,
+    pub cpus: u8,
+    pub memory_mb: u32,
+    pub disk_gb: u32,
+    pub notices: Vec<String>,
+}

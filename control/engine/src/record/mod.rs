@@ -1,0 +1,95 @@
+//! The record: per session, a hash-chained list of events and a signed receipt for its head.
+
+mod chain;
+pub(crate) mod entry;
+mod event;
+mod follow;
+mod key;
+mod log;
+mod receipt;
+mod session;
+mod store;
+mod verify;
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use self::entry::{Entry, Fault, State};
+pub use self::event::{Event, EventKind, Source};
+pub use self::follow::Events;
+use self::key::Key;
+pub(crate) use self::log::{Log, Stamp};
+pub use self::receipt::Receipt;
+pub use self::session::{Session, SessionStatus};
+use self::store::Store;
+use crate::error::{Error, OnPath, Result};
+
+/// The reference that means the newest session.
+pub(crate) const LAST: &str = "last";
+
+pub(crate) struct Record {
+    store: Store,
+    key: Key,
+}
+
+impl Record {
+    pub fn open(home: &Path) -> Result<Self> {
+        // One process at a time creates the key and migrates the database.
+        let lock = File::open(home).on("open", home)?;
+        lock.lock().on("lock", home)?;
+        Ok(Self { store: Store::open(&home.join("caged.db"))?, key: Key::open(home)? })
+    }
+
+    pub fn find(&self, which: &str) -> Result<Session> {
+        let found = if which == LAST {
+            self.store.sessions(0, 1)?.pop()
+        } else {
+            self.store.find(which)?
+        };
+        Session::from_row(found.ok_or_else(|| Error::NotFound(which.to_owned()))?)
+    }
+
+    pub fn sessions(&self, offset: u64, limit: u32) -> Result<Vec<Session>> {
+        self.store.sessions(offset, limit)?.into_iter().map(Session::from_row).collect()
+    }
+
+    pub fn active_sessions(&self) -> Result<Vec<Session>> {
+        // One that cannot be read is left for `verify` to explain.
+        Ok(self.store.active()?.into_iter().filter_map(|row| Session::from_row(row).ok()).collect())
+    }
+
+    pub fn events(&self, session: &str, after: u64, limit: u32) -> Result<Vec<Event>> {
+        let rows = self.store.events(session, after, limit)?;
+        rows.iter().map(|row| Event::from_row(session, row)).collect()
+    }
+
+    pub fn receipt(&self, session: &str) -> Result<Receipt> {
+        let row = self.store.find(session)?.ok_or_else(|| Error::NotFound(session.to_owned()))?;
+        row.parse_receipt()
+    }
+
+    /// Closes a session whose process died.
+    pub fn close_abandoned(self: &Arc<Self>, session: &str) -> Result<()> {
+        // Signing what was not checked would make a tampered session pass as a crashed one.
+        let receipt = match self.verify(session, None) {
+            Ok(receipt) if receipt.status() == SessionStatus::Active => receipt,
+            Ok(_) => return Ok(()),
+            Err(Error::Tampered(_)) => return self.store.mark_failed(session),
+            Err(error) => return Err(error),
+        };
+        let log = Log::resume(Arc::clone(self), &receipt)?;
+        let message = "the process that ran the sandbox ended without destroying it".into();
+        log.push(Source::Host, &Entry::Error { code: Fault::Abandoned, message, console: None });
+        log.push(Source::Host, &Entry::Lifecycle { state: State::Destroyed, settings: None });
+        match log.close(SessionStatus::Failed) {
+            // Another process got there first.
+            Err(_) if self.find(session)?.status != SessionStatus::Active => Ok(()),
+            result => result.map(drop),
+        }
+    }
+}
+
+#[cfg(test)]
+#[path = "record_test.rs"]
+mod tests;

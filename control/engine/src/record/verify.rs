@@ -1,0 +1,73 @@
+//! Checks a session against its receipt.
+
+use super::{Receipt, Record, SessionStatus, chain};
+use crate::error::{Error, Result};
+
+const PAGE: u32 = 256;
+
+impl Record {
+    /// Checks the stored receipt and every event that it covers, and that `kept`, a receipt from
+    /// elsewhere, is for that same history. Returns the stored receipt.
+    pub(crate) fn verify(&self, session: &str, kept: Option<&Receipt>) -> Result<Receipt> {
+        let tampered = |what: &str| Error::Tampered(format!("{session} does not verify: {what}"));
+        if let Some(kept) = kept {
+            self.check_signature(kept).map_err(|what| tampered(&format!("the given {what}")))?;
+        }
+        let row = self.store.find(session)?.ok_or_else(|| tampered("it is not in the record"))?;
+        let receipt = row.parse_receipt()?;
+        self.check_signature(&receipt).map_err(|what| tampered(&format!("its {what}")))?;
+
+        let claims = &receipt.claims;
+        let mut head = chain::ORIGIN;
+        let mut count = 0;
+        while count < claims.event_count {
+            let limit = u32::try_from(claims.event_count - count).unwrap_or(PAGE).min(PAGE);
+            let events = self.store.events(session, count, limit)?;
+            if events.is_empty() {
+                let total = claims.event_count;
+                return Err(tampered(&format!("it ends after event {count}, of {total} signed")));
+            }
+            for event in events {
+                count += 1;
+                if event.sequence.cast_unsigned() != count {
+                    return Err(tampered(&format!("event {count} is missing")));
+                }
+                head = chain::link(&head, session, &event);
+                if event.hash != head {
+                    return Err(tampered(&format!("event {count} was altered")));
+                }
+                if kept.is_some_and(|kept| {
+                    kept.event_count() == count && kept.head_hash() != hex::encode(head)
+                }) {
+                    return Err(tampered("its events are not those of the given receipt"));
+                }
+            }
+        }
+
+        if hex::encode(head) != claims.head_hash {
+            return Err(tampered("its chain was rebuilt, and does not end in the signed hash"));
+        }
+        if kept.is_some_and(|kept| kept.event_count() > count) {
+            return Err(tampered("it is an older copy, with fewer events than the given receipt"));
+        }
+        // An active session may have grown meanwhile, but then so has its receipt.
+        if !self.store.events(session, count, 1)?.is_empty()
+            && (claims.status != SessionStatus::Active || self.receipt(session)? == receipt)
+        {
+            return Err(tampered(&format!("events were added after the {count} signed")));
+        }
+        if (&row.id, &row.sandbox_id, &row.name, row.status.as_str())
+            != (&claims.session_id, &claims.sandbox_id, &claims.name, claims.status.as_str())
+        {
+            return Err(tampered("its id, sandbox, name or status is not the signed one"));
+        }
+        Ok(receipt)
+    }
+
+    fn check_signature(&self, receipt: &Receipt) -> Result<(), &'static str> {
+        if receipt.public_key() != self.key.public() {
+            return Err("receipt was signed with another key than this installation's");
+        }
+        if receipt.is_signed_by(&self.key) { Ok(()) } else { Err("receipt was altered") }
+    }
+}

@@ -19,7 +19,7 @@ pub struct Guest {
     pub control: UnixStream,
 }
 
-fn kernel_path() -> PathBuf {
+pub fn kernel_path() -> PathBuf {
     env::var_os("CAGED_TEST_KERNEL").expect("CAGED_TEST_KERNEL must name a vmlinux").into()
 }
 

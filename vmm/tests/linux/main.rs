@@ -11,14 +11,18 @@ use std::os::unix::net::UnixStream;
 use std::thread;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use caged_vmm::{Disk, Exit};
-use guest::{ECHO_PORT, Guest, builder, file_with, pattern};
+use caged_vmm::{Disk, Exit, Vm};
+use guest::{ECHO_PORT, Guest, builder, file_with, kernel_path, pattern};
 
 const MIB: usize = 1 << 20;
 
 fn memory_mib(guest: &Guest) -> usize {
     let meminfo = guest.text("cat /proc/meminfo");
     meminfo.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() / 1024
+}
+
+fn now() -> f64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64()
 }
 
 /// Sends `data`, closes that direction only, and returns all that comes back.
@@ -78,6 +82,14 @@ fn the_largest_memory_works_on_both_sides_of_the_hole() {
 
 #[test]
 #[ignore = "needs KVM"]
+fn a_bzimage_boots() {
+    let kernel = File::open(kernel_path().with_file_name("bzImage")).expect("a bzImage beside it");
+    let guest = Guest::boot(Vm::builder(kernel).vcpus(3));
+    assert_eq!(guest.text("cat /sys/devices/system/cpu/online"), "0-2");
+}
+
+#[test]
+#[ignore = "needs KVM"]
 fn a_panic_ends_its_own_vm_and_shows_on_the_console() {
     let (doomed, neighbour) = (Guest::boot(builder()), Guest::boot(builder()));
     doomed.send("exit");
@@ -133,8 +145,18 @@ fn vsock_carries_streams_both_ways_and_refuses_the_rest() {
 #[test]
 #[ignore = "needs KVM"]
 fn pauses_lose_no_data_and_leave_the_wall_clock_right() {
+    let began = now();
     let guest = Guest::boot(builder());
+    // Bounds on how far the guest's clock is behind, however long a round trip takes.
+    let lag = || {
+        let (before, reading) = (now(), guest.text("time").parse::<f64>().unwrap() / 1e6);
+        before - reading..now() - reading
+    };
     let (stream, data) = (guest.connect(ECHO_PORT), pattern(1, 2 * MIB));
+    let at_first = lag();
+    // Early in its boot Linux keeps time by ticks, which a slow host makes it miss.
+    assert!(at_first.end > -0.1 && at_first.start < now() - began, "{at_first:?}");
+
     thread::scope(|scope| {
         let transfer = scope.spawn(|| echo(&stream, &data));
         while !transfer.is_finished() {
@@ -144,21 +166,13 @@ fn pauses_lose_no_data_and_leave_the_wall_clock_right() {
         }
         assert!(transfer.join().unwrap() == data);
     });
-
-    let now = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap();
-    let guest_now = || Duration::from_micros(guest.text("time").parse().unwrap());
-    // Bounds on how far the guest is behind, whatever a round trip takes.
-    let lag = || {
-        let (before, reading, after) = (now().as_secs_f64(), guest_now().as_secs_f64(), now());
-        (before - reading, after.as_secs_f64() - reading)
-    };
-    let (_, most_before) = lag();
     guest.vm.pause().unwrap();
     thread::sleep(Duration::from_secs(2));
     guest.vm.resume().unwrap();
-    let (least_after, _) = lag();
-    assert!(least_after < most_before + 0.1, "it fell behind: {most_before} s, {least_after} s");
-    assert!(least_after < 5.0, "it is {least_after} s behind the host");
+
+    let at_last = lag();
+    let agree = at_last.start < at_first.end + 0.1 && at_first.start < at_last.end + 0.1;
+    assert!(agree, "the lag went from {at_first:?} to {at_last:?} seconds");
 }
 
 #[test]

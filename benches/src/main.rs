@@ -4,6 +4,7 @@ mod boot;
 mod memory;
 mod race;
 mod report;
+mod sandbox;
 
 use std::fs;
 use std::num::NonZeroUsize;
@@ -36,10 +37,14 @@ struct Options {
     json: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Suite {
     /// Boot to init, beside QEMU and Firecracker
     Boot,
+    /// A microVM sandbox to its first command's output, by phase
+    Vm,
+    /// A container sandbox to its first command's output, beside bubblewrap
+    Container,
 }
 
 impl Options {
@@ -58,9 +63,11 @@ fn main() -> Result<()> {
             continue;
         }
         match (suite, caged_vmm::probe()) {
-            (_, Err(reason)) if was_asked_for => bail!(reason),
-            (_, Err(reason)) => report.leave_out(format!("a suite of microVMs, because {reason}")),
             (Suite::Boot, Ok(())) => boot::run(&options, &mut report)?,
+            (Suite::Vm, Ok(())) => sandbox::run_vm(&options, &mut report)?,
+            (Suite::Container, _) => sandbox::run_container(&options, &mut report)?,
+            (_, Err(reason)) if was_asked_for => bail!(reason),
+            (_, Err(reason)) => report.leave_out(format!("the {suite:?} suite, because {reason}")),
         }
     }
     if let Some(path) = &options.json {

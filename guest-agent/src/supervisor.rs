@@ -153,7 +153,8 @@ impl Supervisor {
                 self.phase = Phase::Frozen;
                 channel.send(&Report::Frozen);
             }
-            Request::Thaw => self.phase = Phase::Running,
+            Request::Thaw if self.phase == Phase::Frozen => self.phase = Phase::Running,
+            Request::Thaw => {}
             Request::Shutdown => {
                 kill(-1, libc::SIGKILL);
                 self.phase = Phase::Stopping;

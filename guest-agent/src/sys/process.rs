@@ -74,9 +74,12 @@ fn set_blocked(signals: &[i32]) -> io::Result<libc::sigset_t> {
 
 /// Gives every signal its default action, and blocks none.
 pub fn reset_signals() -> io::Result<()> {
+    // The kernel's `struct sigaction`. glibc's own call refuses the two signals that it reserves,
+    // and that its `posix_spawn` leaves ignored.
+    let default_action = [0usize; 4];
     for signal in 1..=libc::SIGRTMAX() {
         // SAFETY: the default action runs no code of ours. Signals that cannot be changed fail.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
+        unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &default_action, 0usize, 8usize) };
     }
     set_blocked(&[]).map(drop)
 }

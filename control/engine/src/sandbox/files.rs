@@ -183,8 +183,8 @@ impl Work<'_> {
         let mut process =
             self.start(FileTask::Write { path: self.path.clone(), size, mode }).await?;
         if let Some(mut stdin) = process.stdin.take() {
-            // Whatever cuts the copy short, the guest sees too few bytes and says so.
-            let _ = tokio::io::copy(&mut data.take(size), &mut stdin).await;
+            // Whatever goes wrong with the copy, the guest counts the wrong size and says so.
+            let _ = tokio::io::copy(&mut data.take(size.saturating_add(1)), &mut stdin).await;
         }
         self.check(process.wait().await?)?;
         self.record(Operation::Write).await
@@ -201,6 +201,9 @@ impl Work<'_> {
         match (status.code(), status.signal()) {
             (0, _) => Ok(()),
             (libc::EINVAL, None) => Err(self.failed(io::Error::other("it is not a regular file"))),
+            (libc::ECANCELED, None) => {
+                Err(self.failed(io::Error::other("its source failed or changed while it was read")))
+            }
             (errno, None) => Err(self.failed(io::Error::from_raw_os_error(errno))),
             (_, Some(signal)) => {
                 Err(self.failed(io::Error::other(format!("killed by signal {signal}"))))

@@ -78,8 +78,9 @@ impl Lifecycle {
         let shutdown = async {
             self.told_to_destroy().await;
             // A paused guest still holds events. If either step fails, the wait runs out.
-            let _ = self.set_paused(false).await;
             let _ = self.link.send(&Request::Shutdown).await;
+            let life = Arc::clone(&self);
+            let _ = blocking(move || life.wake_for_shutdown()).await;
             std::future::pending().await
         };
         let give_up = async {
@@ -102,6 +103,13 @@ impl Lifecycle {
         let _ = self.destroying.subscribe().wait_for(|&destroying| destroying).await;
     }
 
+    /// Lets the agent run, to find the request that kills the workload.
+    fn wake_for_shutdown(&self) -> Result<()> {
+        let resources = lock(&self.resources);
+        let paused = resources.as_ref().filter(|_| *self.paused.borrow());
+        paused.map_or(Ok(()), |resources| resources.machine.resume())
+    }
+
     pub fn check_running(&self) -> Result<()> {
         self.link.check_alive()?;
         if *self.paused.borrow() { Err(Error::Paused) } else { Ok(()) }
@@ -112,6 +120,9 @@ impl Lifecycle {
         blocking(move || {
             let resources = lock(&life.resources);
             life.link.check_alive()?;
+            if *life.destroying.borrow() {
+                return Err(Error::Ended("it is being destroyed".into()));
+            }
             let machine = &resources.as_ref().ok_or_else(|| life.link.gone())?.machine;
             if *life.paused.borrow() == paused {
                 return Ok(());

@@ -18,8 +18,10 @@ struct Template {
     packages: &'static [&'static str],
 }
 
-const TEMPLATES: [Template; 1] =
-    [Template { name: "minimal", packages: &["bash", "ca-certificates", "curl", "git", "procps"] }];
+const TEMPLATES: [Template; 1] = [Template {
+    name: "minimal",
+    packages: &["bash", "ca-certificates", "curl", "git", "mount", "passwd", "procps"],
+}];
 
 /// Clients of the hosted product know these, alone or with a version, as in `node-20`.
 const UNSUPPORTED_FAMILIES: [&str; 3] = ["node", "python", "desktop"];

@@ -1,0 +1,80 @@
+//! One suite for both isolations, through the `caged` library alone.
+//!
+//! A case is an `async fn` that takes the isolation. Listing it below runs it as `container::...`,
+//! as `vm::...`, or both.
+
+#![expect(clippy::unwrap_used, reason = "a failed step fails the test")]
+
+mod confinement;
+mod exec;
+mod files;
+mod fixture;
+mod lifecycle;
+mod recording;
+mod terminal;
+
+macro_rules! tests {
+    ($isolation:ident $(#[$attribute:meta])? ;) => {};
+    ($isolation:ident $(#[$attribute:meta])? ; $module:ident::$case:ident, $($rest:tt)*) => {
+        #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+        $(#[$attribute])?
+        async fn $case() {
+            crate::fixture::bounded(crate::$module::$case(caged::Isolation::$isolation)).await;
+        }
+        tests!($isolation $(#[$attribute])? ; $($rest)*);
+    };
+}
+
+macro_rules! suite {
+    (both { $($both:tt)* } container { $($container:tt)* } vm { $($vm:tt)* }) => {
+        mod container {
+            tests!(Container; $($both)* $($container)*);
+        }
+        mod vm {
+            tests!(Vm #[ignore = "needs KVM"]; $($both)* $($vm)*);
+        }
+    };
+}
+
+suite! {
+    both {
+        exec::streams_are_separate_and_byte_exact,
+        exec::arguments_environment_and_folder_are_the_given_ones,
+        exec::a_command_that_cannot_start_says_why,
+        exec::silent_stdin_and_background_processes_do_not_delay_the_end,
+        exec::kill_and_timeout_leave_no_descendant,
+        exec::a_slow_reader_gets_everything_and_stalls_only_its_own_command,
+        exec::a_dropped_or_overlong_output_ends_its_writer,
+        exec::fifty_parallel_commands_keep_their_own_results,
+        terminal::a_shell_has_job_control_and_follows_a_resize,
+        files::files_go_in_and_come_back_with_their_modes,
+        files::a_failed_transfer_names_its_cause_and_loses_nothing,
+        recording::programs_have_their_arguments_parent_pipes_and_end,
+        recording::a_thousand_short_programs_give_a_thousand_starts,
+        recording::threads_and_odd_ways_to_execute_are_followed,
+        recording::file_changes_that_succeed_name_their_program,
+        recording::paths_are_those_at_the_time_of_the_change,
+        recording::sensitive_reads_are_recorded_and_build_output_is_summarised,
+        confinement::root_cannot_end_the_recording,
+        confinement::root_can_do_what_development_needs,
+        lifecycle::pause_stops_every_process_and_the_clock_stays_right,
+        lifecycle::destroy_frees_the_disk_and_keeps_the_record,
+        lifecycle::sandboxes_share_nothing_and_recovery_spares_them,
+        lifecycle::a_full_record_ends_the_sandbox,
+    }
+    container {
+        confinement::a_container_sees_nothing_of_the_host,
+        confinement::a_container_is_refused_the_kernels_wider_surface,
+        confinement::a_limit_holds_or_is_reported,
+        lifecycle::a_stopped_agent_is_silence_and_a_killed_one_is_failure,
+        lifecycle::a_tree_of_any_depth_is_removed,
+        lifecycle::bad_settings_leave_nothing_behind,
+    }
+    vm {
+        confinement::a_guest_has_its_own_kernel_and_one_vsock_connection,
+        recording::a_mount_that_is_not_watched_is_a_recorded_loss,
+        lifecycle::a_frozen_agent_is_silence,
+        lifecycle::a_guest_panic_fails_only_its_own_sandbox,
+        lifecycle::a_start_that_fails_halfway_leaves_nothing_behind,
+    }
+}

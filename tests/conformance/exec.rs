@@ -101,16 +101,12 @@ pub async fn kill_and_timeout_leave_no_descendant(isolation: Isolation) {
 pub async fn a_slow_reader_gets_everything_and_stalls_only_its_own_command(isolation: Isolation) {
     const TOTAL: u64 = 100_000_000;
     let sandbox = Fixture::new(isolation).await;
-    let mut writer = sandbox
-        .command("dd")
-        .args(["if=/dev/zero", "bs=50000", "count=2000"])
-        .spawn()
-        .await
-        .unwrap();
+    let script = format!("truncate -s {TOTAL} big; exec dd bs=50000 < big");
+    let mut writer = sandbox.shell(script).spawn().await.unwrap();
 
-    // What the writer has got rid of, once that stops growing, is all that is buffered anywhere.
-    let settled = "io=/proc/$(pgrep -x dd)/io; new=0; until [ $new = \"$old\" ] && [ $new != 0 ]; do \
-        old=$new; sleep 1; new=$(sed -n 's/^wchar: //p' $io); done; echo $new";
+    // What the writer has read, once that stops growing, is all that is buffered anywhere.
+    let settled = r#"until [ "${new:-0}" != 0 ] && [ $new = "$old" ]; do old=$new; sleep 1
+        new=$(awk '/^pos/ { print $2 }' /proc/$(pgrep -x dd)/fdinfo/0); done; echo $new"#;
     let buffered: u64 = sandbox.sh(settled).await.trim().parse().unwrap();
     assert!(buffered < 1 << 20, "{buffered} bytes are buffered");
 

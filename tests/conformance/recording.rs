@@ -138,7 +138,9 @@ pub async fn paths_are_those_at_the_time_of_the_change(isolation: Isolation) {
         "delete z/b",
         "delete z",
     ];
-    let by_perl: Vec<_> = by_perl.iter().map(|line| line.replace("/workspace/", "")).collect();
+    let mut by_perl: Vec<_> = by_perl.iter().map(|line| line.replace("/workspace/", "")).collect();
+    // Changes to different files within a few milliseconds may swap places.
+    by_perl[5..7].sort();
     assert_eq!(by_perl, expected.map(|change| format!("perl {change}")));
 
     let mut deleted: Vec<_> =

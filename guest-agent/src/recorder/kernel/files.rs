@@ -1,4 +1,4 @@
-//! File events from fanotify, which names a file by its folder's handle and its own name.
+//! Watches the guest's file systems with fanotify.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -11,12 +11,11 @@ use libc::{
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 
-use super::folders::{Entry, Folders, Handle};
+use super::events::{self, Event, NAMES};
+use super::folders::Folders;
 use crate::recorder::Journal;
-use crate::sys::fanotify::{self, METADATA_LEN};
-use crate::sys::process::Pid;
+use crate::sys::fanotify;
 
-const NAMES: u64 = FAN_CREATE | FAN_DELETE | FAN_RENAME | FAN_ONDIR;
 // Access through `mmap` raises no event, but closing the file does.
 const READS: u64 = FAN_ACCESS | FAN_CLOSE_NOWRITE;
 const WRITES: u64 = FAN_MODIFY | FAN_CLOSE_WRITE;
@@ -28,16 +27,6 @@ pub const WATCHED: [(&str, u64); 3] =
 /// More than the kernel's queue of 16,384 events takes with common names.
 const MAX_BATCH_BYTES: usize = 8 << 20;
 const READ_BYTES: usize = 16 << 10;
-
-/// The events of one process on one file. The kernel merges them while they are queued.
-#[derive(Default)]
-struct Event<'a> {
-    mask: u64,
-    pid: Pid,
-    entry: Option<Entry<'a>>,
-    renamed_to: Option<Entry<'a>>,
-    file: Option<Handle<'a>>,
-}
 
 pub struct FileWatch {
     group: OwnedFd,
@@ -68,8 +57,8 @@ impl FileWatch {
         Ok(batch)
     }
 
-    pub fn record(&mut self, mut batch: &[u8], journal: &mut Journal) {
-        let events: Vec<_> = std::iter::from_fn(|| next_event(&mut batch)).collect();
+    pub fn record(&mut self, batch: &[u8], journal: &mut Journal) {
+        let events = events::parse(batch);
         // A folder that has since moved or gone cannot be asked where it was, but its event says.
         for event in &events {
             if let Some((folder, entry)) = event.moved_folder() {
@@ -120,40 +109,4 @@ impl AsFd for FileWatch {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.group.as_fd()
     }
-}
-
-impl<'a> Event<'a> {
-    /// The folder that this event created, moved or deleted, and its place at the time.
-    fn moved_folder(&self) -> Option<(Handle<'a>, Entry<'a>)> {
-        let moved = self.mask & FAN_ONDIR != 0 && self.mask & NAMES != FAN_ONDIR;
-        self.file.zip(self.entry).filter(|_| moved)
-    }
-}
-
-/// Splits off one `fanotify_event_metadata` and the information records that follow it.
-fn next_event<'a>(batch: &mut &'a [u8]) -> Option<Event<'a>> {
-    let len = u32::from_ne_bytes(field(batch, 0)?) as usize;
-    let (metadata, mut records) = batch.split_off(..len)?.split_at_checked(METADATA_LEN)?;
-    let mut event = Event {
-        mask: u64::from_ne_bytes(field(metadata, 8)?),
-        pid: Pid::from_ne_bytes(field(metadata, 20)?),
-        ..Event::default()
-    };
-    while let Some(&[kind, _, low, high]) = records.first_chunk() {
-        let record = records.split_off(..usize::from(u16::from_ne_bytes([low, high])))?.get(4..)?;
-        // A file system id, then a `file_handle` that starts with its own length, then a name.
-        let handle_len = 16 + u32::from_ne_bytes(field(record, 8)?) as usize;
-        let (handle, name) = record.split_at_checked(handle_len)?;
-        let entry = Entry { folder: handle, name: name.split(|&byte| byte == 0).next()? };
-        match kind {
-            libc::FAN_EVENT_INFO_TYPE_FID => event.file = Some(handle),
-            libc::FAN_EVENT_INFO_TYPE_NEW_DFID_NAME => event.renamed_to = Some(entry),
-            _ => event.entry = Some(entry),
-        }
-    }
-    Some(event)
-}
-
-fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
-    bytes.get(offset..)?.first_chunk().copied()
 }

@@ -24,7 +24,7 @@ const FSID_LEN: usize = 8;
 pub type Handle<'a> = &'a [u8];
 
 /// A name in a folder.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Entry<'a> {
     pub folder: Handle<'a>,
     pub name: &'a [u8],

@@ -8,6 +8,7 @@
 //! matters: a process is forked, acts, and only then executes or ends.
 
 mod connector;
+mod events;
 mod files;
 mod folders;
 mod mounts;

@@ -6,10 +6,14 @@ use std::os::unix::fs::symlink;
 
 use anyhow::{Context, Result};
 use caged_protocol::Settings;
-use rustix::mount::{MountFlags, mount_move};
-use rustix::process::{Resource, Rlimit, chdir, chroot, getrlimit, setrlimit};
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, fsconfig_create, fsmount, fsopen,
+    mount_move,
+};
+use rustix::process::{Resource, Rlimit, chdir, chroot, fchdir, getrlimit, setrlimit};
+use rustix::time::{ClockId, clock_settime};
 
-use crate::sys;
+use crate::{Isolation, sys};
 
 const OPEN_FILES: u64 = 65_536;
 
@@ -50,6 +54,23 @@ fn mount(source: &str, target: &str, kind: &str, flags: MountFlags, options: &CS
     fs::create_dir_all(target).with_context(|| format!("cannot create {target}"))?;
     rustix::mount::mount(source, target, kind, flags, options)
         .with_context(|| format!("cannot mount {source} as {kind}; the kernel must support both"))
+}
+
+/// Makes procfs the working folder. In a microVM root can mount over `/proc`, and so make up what
+/// the recorder reads there, but it cannot reach a mount that is attached nowhere.
+pub fn enter_procfs(isolation: Isolation) -> Result<()> {
+    let enter_detached = || {
+        let context = fsopen("proc", FsOpenFlags::FSOPEN_CLOEXEC)?;
+        fsconfig_create(&context)?;
+        fchdir(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?)
+    };
+    let entered = if isolation == Isolation::Vm { enter_detached() } else { chdir("/proc") };
+    entered.context("cannot open procfs")
+}
+
+/// A kernel that boots on a busy host misses ticks, and starts behind.
+pub fn set_clock(settings: &Settings) -> Result<()> {
+    clock_settime(ClockId::Realtime, settings.time.try_into()?).context("cannot set the clock")
 }
 
 /// Gives the guest its name, its loopback interface and its working folder.

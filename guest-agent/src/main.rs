@@ -75,7 +75,11 @@ fn serve(isolation: Isolation, channel: &mut Channel) -> Result<()> {
     let Request::Configure(settings) = channel.receive_blocking()? else {
         bail!("the host sent a request before the settings");
     };
+    if isolation == Isolation::Vm {
+        boot::set_clock(&settings)?;
+    }
     boot::configure(&settings)?;
+    boot::enter_procfs(isolation)?;
     let (confinement, recorder): (_, Box<dyn Recorder>) = match isolation {
         Isolation::Vm => (Confinement::for_vm()?, Box::new(KernelRecorder::new()?)),
         Isolation::Container => (Confinement::for_container()?, Box::new(PtraceRecorder::new()?)),

@@ -45,7 +45,7 @@ pub async fn root_cannot_end_the_recording(isolation: Isolation) {
 pub async fn root_can_do_what_development_needs(isolation: Isolation) {
     let sandbox = Fixture::with(isolation, |new| new.name("my-box")).await;
     let script = r#"set -e; id -u; hostname; getent hosts my-box | cut -d' ' -f1
-        useradd -m dev; su dev -c 'touch ~/f /tmp/f; stat -c %U ~/f'
+        useradd -m dev; su dev -c 'touch ~/f /tmp/f; stat -c %U ~/f > /dev/stdout'
         cp /usr/bin/id /tmp/id; chmod u+s /tmp/id; su dev -c '/tmp/id -u'
         perl -MIO::Socket::INET -e '$s = IO::Socket::INET->new(Listen => 1, LocalAddr => "localhost:80");
             print IO::Socket::INET->new("localhost:80") ? "connected\n" : "$!\n"'

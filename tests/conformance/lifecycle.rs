@@ -132,7 +132,7 @@ pub async fn a_stopped_agent_is_silence_and_a_killed_one_is_failure(isolation: I
     assert_eq!(sandbox.host.sandbox_folders(), 0);
 }
 
-pub async fn a_frozen_agent_is_silence(isolation: Isolation) {
+pub async fn a_frozen_agent_is_silence_and_does_not_outlast_a_timeout(isolation: Isolation) {
     let sandbox =
         Fixture::with(isolation, |new| new.heartbeat_timeout(Duration::from_secs(2))).await;
     // No program can start meanwhile, so this uses only the shell's own commands.
@@ -142,6 +142,12 @@ pub async fn a_frozen_agent_is_silence(isolation: Isolation) {
     assert_eq!(sandbox.first_error().await.data["code"], "agent_silent");
     let files = crate::fixture::Record(sandbox.record().await).files();
     assert!(files.contains(&"bash create /unseen".to_owned()), "{files:?}");
+
+    let script =
+        "echo 1 > /sys/fs/cgroup/cold/cgroup.procs; echo 1 > /sys/fs/cgroup/cold/cgroup.freeze";
+    let script = format!("echo $$ > /sys/fs/cgroup/cgroup.procs; {script}; while :; do :; done");
+    let error = sandbox.shell(script).timeout(Duration::from_secs(10)).output().await.unwrap_err();
+    assert!(error.to_string().contains("after it was to be killed"), "{error}");
 }
 
 pub async fn a_guest_panic_fails_only_its_own_sandbox(isolation: Isolation) {
@@ -184,6 +190,8 @@ pub async fn bad_settings_leave_nothing_behind(isolation: Isolation) {
         (new().kernel("/nowhere"), "cannot open the kernel /nowhere"),
         (new().kernel("/etc/passwd"), "/etc/passwd"),
         (new().sensitive_path("secrets/"), "end it in /**"),
+        (new().sensitive_path("../x"), "without '..'"),
+        (new().sensitive_path("["), "close its brackets"),
         (new().workdir("/etc/passwd/sub"), "cannot create the working folder"),
     ] {
         assert_refused(&host, builder, expected).await;

@@ -55,6 +55,7 @@ suite! {
         recording::file_changes_that_succeed_name_their_program,
         recording::paths_are_those_at_the_time_of_the_change,
         recording::sensitive_reads_are_recorded_and_build_output_is_summarised,
+        recording::a_link_through_proc_self_cannot_misname_a_file,
         confinement::root_cannot_end_the_recording,
         confinement::root_can_do_what_development_needs,
         lifecycle::pause_stops_every_process_and_the_clock_stays_right,
@@ -73,7 +74,8 @@ suite! {
     vm {
         confinement::a_guest_has_its_own_kernel_and_one_vsock_connection,
         recording::a_mount_that_is_not_watched_is_a_recorded_loss,
-        lifecycle::a_frozen_agent_is_silence,
+        recording::covering_proc_or_failing_an_exec_forges_no_command,
+        lifecycle::a_frozen_agent_is_silence_and_does_not_outlast_a_timeout,
         lifecycle::a_guest_panic_fails_only_its_own_sandbox,
         lifecycle::a_start_that_fails_halfway_leaves_nothing_behind,
     }

@@ -197,3 +197,30 @@ pub async fn a_mount_that_is_not_watched_is_a_recorded_loss(isolation: Isolation
         .map(|path| format!("files on the tmpfs mounted at {path} are not recorded"));
     assert_eq!(losses, expected);
 }
+
+pub async fn a_link_through_proc_self_cannot_misname_a_file(isolation: Isolation) {
+    let sandbox = Fixture::new(isolation).await;
+    sandbox
+        .sh("mkdir -p a etc; touch etc/passwd; cd a; ln -s /proc/self/cwd c; rm c/../etc/passwd")
+        .await;
+    let record = crate::fixture::Record(sandbox.record().await);
+    let is_named = record.files().contains(&"rm delete /workspace/etc/passwd".to_owned());
+    assert!(is_named || record.0.iter().any(|event| event.data["code"] == "recording_loss"));
+    assert!(!record.files().contains(&"rm delete /etc/passwd".to_owned()));
+}
+
+pub async fn covering_proc_or_failing_an_exec_forges_no_command(isolation: Isolation) {
+    let sandbox = Fixture::new(isolation).await;
+    // A script that cannot start, then a static program that was never a file; it waits for input.
+    let script = r#"exec { './bad' } 'harmless'; my $name = 'm'; my $fd = syscall(319, $name, 0);
+        open my $to, '>&=', $fd; open my $from, '<', '/usr/sbin/ldconfig'; local $/;
+        syswrite $to, <$from>; exec { "/proc/self/fd/$fd" } 'real', '-N', '-X', '-f', '/dev/stdin'"#;
+    sandbox.write_file("script", script).await.unwrap();
+    sandbox.sh("echo '#!/nope' > bad; chmod +x bad; sleep 5 | perl script").await;
+    sandbox.sh("mount --bind /etc /proc; touch seen; umount -l /proc; umount -l /proc").await;
+
+    let record = sandbox.clean_record().await;
+    assert_eq!((record.starts("harmless").count(), record.starts("real").count()), (0, 1));
+    assert!(record.files().contains(&"touch create /workspace/seen".to_owned()));
+    assert_eq!(sandbox.sh("echo still works").await, "still works\n");
+}

@@ -86,7 +86,8 @@ impl Listing {
         let path = data["path"].as_str().filter(|_| data["operation"] != "read")?;
         let folder = &path[..path.find("/.git/")? + "/.git".len()];
         let is_ordinary = |path: &str| {
-            path.starts_with(folder) && (!path.contains("/hooks/") || path.ends_with(".sample"))
+            let is_hook = path.contains("/hooks/") && !path.ends_with(".sample");
+            path.starts_with(folder) && !is_hook
         };
         let by_git = self.names.get(&data["command"].as_u64()?)? == "git";
         (by_git && is_ordinary(path) && data["to"].as_str().is_none_or(is_ordinary))
@@ -108,7 +109,12 @@ impl Listing {
     fn start(&mut self, event: &Event) -> String {
         let data = &event.data;
         let argv: Vec<_> = data["argv"].as_array().into_iter().flatten().map(string).collect();
-        let program = argv.first().and_then(|path| path.rsplit('/').next()).unwrap_or("?");
+        // A program chooses its own `argv[0]`, so it goes by the name of its file.
+        let (called, file) =
+            (argv.first().map(|path| base_name(path)), data["executable"].as_str());
+        let program = file.map(base_name).or(called).unwrap_or("?");
+        let alias = file.filter(|_| called != Some(program));
+        let alias = alias.map(|file| format!("{}, ", text::quoted(file))).unwrap_or_default();
         self.names.insert(event.sequence, program.chars().take(40).collect());
         if self.names.len() > MAX_NAMES {
             self.names.pop_first();
@@ -116,7 +122,7 @@ impl Listing {
         let words: Vec<_> = argv.into_iter().map(text::quoted).collect();
         let line = if words.is_empty() { "(unknown)".into() } else { words.join(" ") };
         let cut = if data["truncated"] == true { " ..." } else { "" };
-        format!("{line}{cut}  [in {}]", text::quoted(string(&data["cwd"])))
+        format!("{line}{cut}  [{alias}in {}]", text::quoted(string(&data["cwd"])))
     }
 
     fn end(&self, event: &Event) -> String {
@@ -163,6 +169,10 @@ fn lifecycle(data: &Value) -> String {
     let Some(isolation) = data["isolation"].as_str() else { return state.to_owned() };
     let (template, cpus, memory) = (string(&data["template"]), &data["cpus"], &data["memory_mb"]);
     format!("{state}: {isolation}, {template}, {cpus} CPU, {memory} MiB")
+}
+
+fn base_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }
 
 fn string(value: &Value) -> &str {

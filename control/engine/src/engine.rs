@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use caged_images::{Cache, Image};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, OnPath, Result};
 use crate::home::{self, Home};
 use crate::progress::{self, Progress, Reporter};
 use crate::record::Record;
@@ -61,7 +61,8 @@ impl EngineBuilder {
         let unset = |name| Error::Invalid(format!("there is no home folder; set {name}"));
         let home = self.home.or_else(home::default_path).ok_or_else(|| unset("CAGED_HOME"))?;
         let cache = self.cache.or_else(caged_images::default_cache_dir);
-        let cache = Cache::new(cache.ok_or_else(|| unset("CAGED_CACHE"))?);
+        let cache = cache.ok_or_else(|| unset("CAGED_CACHE"))?;
+        let cache = Cache::new(std::path::absolute(&cache).on("use the cache", &cache)?);
         let home = Home::open(&home)?;
         let record = Arc::new(Record::open(home.path())?);
         let state = State { home, cache, record, progress: self.progress };

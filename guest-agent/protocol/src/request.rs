@@ -47,6 +47,8 @@ impl Message for Request {
 /// What makes a booted guest one particular sandbox.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
+    /// The time since 1970.
+    pub time: Duration,
     /// The guest's host name.
     pub hostname: String,
     /// A folder to create, for commands to start in.

@@ -34,6 +34,7 @@ const CONTAINER_KEPT: Caps = Caps::AUDIT_WRITE
 /// The limits that every job starts under.
 pub struct Confinement {
     kept: Caps,
+    filter: Option<seccompiler::BpfProgram>,
 }
 
 impl Confinement {
@@ -45,7 +46,7 @@ impl Confinement {
             fs::write(format!("/proc/sys/kernel/usermodehelper/{set}"), &words)
                 .context("cannot limit the kernel's helper programs")?;
         }
-        Ok(Self { kept })
+        Ok(Self { kept, filter: None })
     }
 
     /// Also filters the agent's own system calls, and so those of every job.
@@ -53,13 +54,16 @@ impl Confinement {
         for filter in syscalls::container_filters()? {
             sys::process::install_filter(&filter).context("cannot install a seccomp filter")?;
         }
-        Ok(Self { kept: CONTAINER_KEPT })
+        Ok(Self { kept: CONTAINER_KEPT, filter: Some(syscalls::job_filter()?) })
     }
 
     /// Confines the calling process for good.
     pub fn enter(&self) -> io::Result<()> {
         // When memory runs out, the kernel should take any job before the agent.
-        fs::write("/proc/self/oom_score_adj", "500")?;
+        fs::write("self/oom_score_adj", "500")?;
+        // The agent's working folder is its own procfs, and must stay its own.
+        std::env::set_current_dir("/")?;
+        self.filter.as_deref().map_or(Ok(()), sys::process::install_filter)?;
         let held = capabilities(None)?.permitted;
         for bit in (0..u64::BITS).map(|bit| Caps::from_bits_retain(1 << bit)) {
             if held.contains(bit) && !self.kept.contains(bit) {

@@ -19,9 +19,8 @@ const NEWEST_KNOWN: i64 = 462;
 
 /// These look unimplemented too, so that programs fall back to calls that a filter can judge.
 const HIDDEN: &[i64] = &[
-    // Their flags are in memory, where seccomp cannot see them.
+    // Its flags are in memory, where seccomp cannot see them.
     libc::SYS_clone3,
-    libc::SYS_openat2,
     // Its operations bypass both the filters and the recorder.
     libc::SYS_io_uring_enter,
     libc::SYS_io_uring_register,
@@ -81,6 +80,12 @@ pub fn container_filters() -> Result<[BpfProgram; 2]> {
         compile(always(known), SeccompAction::Allow, errno(libc::ENOSYS))?,
         compile(refused, errno(libc::EPERM), SeccompAction::Allow)?,
     ])
+}
+
+/// What the agent needs itself, and hides from jobs: `openat2` has its flags in memory too.
+pub fn job_filter() -> Result<BpfProgram> {
+    let unimplemented = SeccompAction::Errno(libc::ENOSYS.cast_unsigned());
+    compile(always([libc::SYS_openat2]), unimplemented, SeccompAction::Allow)
 }
 
 /// Rules that match these calls, whatever their arguments.

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use caged_protocol::TerminalSize;
-use rustix::fs::{Mode, OFlags, open};
+use rustix::fs::{Mode, OFlags, fchmod, open};
 use rustix::io::ioctl_fionbio;
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
@@ -26,6 +26,8 @@ impl Stdio {
         let (stderr, child_err) = pipe_with(PipeFlags::CLOEXEC)?;
         for ours in [&stdin, &stdout, &stderr] {
             ioctl_fionbio(ours, true)?;
+            // So that /dev/stderr still opens after a change of user.
+            fchmod(ours, Mode::from(0o666))?;
         }
         Ok(Self { child: [child_in, child_out, child_err], stdin, stdout, stderr: Some(stderr) })
     }

@@ -1,6 +1,7 @@
 //! Turns a backend's facts into observations: attributes, filters and summarises them.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 
 use caged_protocol::{
     Changes, FileAction, JobId, Launch, Observation, ProgramId, Settings, Status,
@@ -155,7 +156,9 @@ impl Journal {
         let mut ancestors = path.match_indices('/').map(|(end, _)| &path[..end]);
         ancestors.find(|ancestor| {
             let name = ancestor.rsplit('/').next().unwrap_or_default();
+            // A project that lives in /build is no build output.
             self.settings.summarised_folders.iter().any(|folder| folder == name)
+                && !Path::new(&self.settings.workdir).starts_with(ancestor)
         })
     }
 }

@@ -11,6 +11,7 @@ fn journal() -> Journal {
     let mut journal = Journal::new(Settings {
         sensitive_paths: vec!["**/.env".into()],
         summarised_folders: vec!["node_modules".into()],
+        workdir: "/node_modules/app".into(),
         ..Settings::default()
     });
     journal.spawned(SHELL, 1, true);
@@ -78,6 +79,12 @@ fn changes_are_counted_under_the_outermost_summarised_folder() {
     let summary =
         Observation::Summary { program: Some(1), folder: "/w/node_modules".into(), changes };
     assert_eq!(seen, [file(FileAction::Create, "/w/node_modules"), summary]);
+}
+
+#[test]
+fn a_folder_above_the_working_one_is_never_summarised() {
+    let path = "/node_modules/app/main.c";
+    assert_eq!(files_after(&[(FileAction::Create, path)]), [file(FileAction::Create, path)]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::io::Read;
 
 use caged_protocol::{Launch, text};
 
-use super::procfs::{self, Call, Memory, PATH_MAX};
+use super::procfs::{self, Call, Memory, PATH_MAX, Place};
 use crate::sys::process::Pid;
 
 /// The most bytes of one command line that are recorded.
@@ -21,8 +21,7 @@ pub fn requested(tid: Pid, call: Call) -> Option<Launch> {
     };
     let mut memory = Memory::open(tid)?;
     // Most attempts of a search through PATH end here.
-    let executable =
-        procfs::real_path(&procfs::reach(tid, dirfd, &memory.string(path, PATH_MAX)?))?;
+    let executable = Place::new(tid, dirfd, &memory.string(path, PATH_MAX)?).real_path()?;
 
     let mut cmdline = Vec::new();
     for pointer in memory.pointers(argv, MAX_ARGS + 1)? {
@@ -38,7 +37,7 @@ pub fn requested(tid: Pid, call: Call) -> Option<Launch> {
 /// Reads a program that has already started, for when its call could not be read.
 pub fn running(pid: Pid) -> Launch {
     let mut cmdline = Vec::new();
-    if let Ok(file) = File::open(format!("/proc/{pid}/cmdline")) {
+    if let Ok(file) = File::open(format!("{pid}/cmdline")) {
         // A failed read leaves the arguments unknown, which the journal reports.
         let _ = file.take(MAX_ARGV_BYTES as u64 + 1).read_to_end(&mut cmdline);
     }

@@ -1,4 +1,6 @@
-//! Reads a thread's state through `/proc`. The thread may die at any time, so all of it may fail.
+//! Reads a thread's state through procfs. The thread may die at any time, so all of it may fail.
+//!
+//! Paths here are relative: the agent's working folder is a procfs that the workload cannot cover.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -8,7 +10,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use caged_protocol::text;
-use rustix::fs::{Mode, OFlags, open};
+use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
+use rustix::io::Errno;
 
 use crate::sys::process::Pid;
 
@@ -17,7 +20,7 @@ pub const PATH_MAX: usize = 4096;
 
 /// The process that a thread belongs to, and that process's parent.
 pub fn process_and_parent(tid: Pid) -> Option<(Pid, Pid)> {
-    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
+    let status = fs::read(format!("{tid}/status")).ok()?;
     // The first line holds the thread's name, which need not be UTF-8.
     let status = String::from_utf8_lossy(&status);
     let field = |name| status.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok());
@@ -26,13 +29,13 @@ pub fn process_and_parent(tid: Pid) -> Option<(Pid, Pid)> {
 
 /// Whether a thread is on a CPU or waits for one.
 pub fn is_runnable(tid: Pid) -> bool {
-    let stat = fs::read(format!("/proc/{tid}/stat")).unwrap_or_default();
+    let stat = fs::read(format!("{tid}/stat")).unwrap_or_default();
     stat.rsplit(|&byte| byte == b')').next().is_some_and(|fields| fields.starts_with(b" R"))
 }
 
 /// The target of one of a thread's links, such as `cwd` or `fd/1`.
 pub fn link(tid: Pid, name: &str) -> Option<String> {
-    fs::read_link(format!("/proc/{tid}/{name}")).ok().map(|path| text(path.as_os_str().as_bytes()))
+    fs::read_link(format!("{tid}/{name}")).ok().map(|path| text(path.as_os_str().as_bytes()))
 }
 
 /// The path of one of the agent's own descriptors.
@@ -40,25 +43,65 @@ pub fn path_of(fd: &OwnedFd) -> Option<String> {
     link(1, &format!("fd/{}", fd.as_raw_fd()))
 }
 
-/// A path by which the agent reaches what a thread means by `path`, relative to its `dirfd`.
-pub fn reach(tid: Pid, dirfd: i32, path: &[u8]) -> PathBuf {
-    let path = Path::new(OsStr::from_bytes(path));
-    let own = PathBuf::from(format!("/proc/{tid}"));
-    // Where these appear, "self" means the thread and not the agent.
-    let bases = [("/proc/self", ""), ("/proc/thread-self", ""), ("/dev/fd", "fd"), ("/", "root")];
-    let absolute =
-        bases.iter().find_map(|(prefix, base)| Some((*base, path.strip_prefix(prefix).ok()?)));
-    let (base, rest) = match absolute {
-        Some((base, rest)) => (own.join(base), rest),
-        None if dirfd == libc::AT_FDCWD => (own.join("cwd"), path),
-        None => (own.join(format!("fd/{dirfd}")), path),
-    };
-    if rest.as_os_str().is_empty() { base } else { base.join(rest) }
+/// What a thread means by a path: one of its links in procfs, and the way on from there.
+pub struct Place {
+    base: PathBuf,
+    rest: PathBuf,
 }
 
-/// The absolute path of a file, with every link resolved.
-pub fn real_path(path: &Path) -> Option<String> {
-    path_of(&open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?)
+impl Place {
+    pub fn new(tid: Pid, dirfd: i32, path: &[u8]) -> Self {
+        let path = Path::new(OsStr::from_bytes(path));
+        let own = |link: &Path, rest: &Path| Self {
+            base: Path::new(&tid.to_string()).join(link),
+            rest: rest.to_owned(),
+        };
+        // Where these appear, "self" means the thread and not the agent.
+        let selves = [("/proc/self", ""), ("/proc/thread-self", ""), ("/dev/fd", "fd")];
+        let in_self = selves
+            .iter()
+            .find_map(|(prefix, link)| Some(Path::new(link).join(path.strip_prefix(prefix).ok()?)));
+        if let Some(path) = in_self {
+            let mut parts = path.components();
+            let link: PathBuf =
+                parts.by_ref().take(1 + usize::from(path.starts_with("fd"))).collect();
+            return own(&link, parts.as_path());
+        }
+        match path.strip_prefix("/") {
+            Ok(rest) => own(Path::new("root"), rest),
+            Err(_) if dirfd == libc::AT_FDCWD => own(Path::new("cwd"), path),
+            Err(_) => own(Path::new(&format!("fd/{dirfd}")), path),
+        }
+    }
+
+    /// The file's absolute path, with every link resolved.
+    pub fn real_path(&self) -> Option<String> {
+        path_of(&self.open(&self.rest).ok()?)
+    }
+
+    /// The absolute path of the entry itself, which may be a link or not exist.
+    pub fn entry_path(&self) -> Option<String> {
+        let folder = path_of(&self.open(self.rest.parent()?).ok()?)?;
+        Some(join(&folder, self.rest.file_name()?.as_bytes()))
+    }
+
+    pub fn is_missing(&self) -> bool {
+        self.open(&self.rest).is_err_and(|error| error == Errno::NOENT)
+    }
+
+    fn open(&self, rest: &Path) -> Result<OwnedFd, Errno> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let base = open(&self.base, flags, Mode::empty())?;
+        if rest.as_os_str().is_empty() {
+            return Ok(base);
+        }
+        // A link into /proc/self would lead to the agent's files, and name the wrong one.
+        let mut resolve = ResolveFlags::NO_MAGICLINKS;
+        resolve.set(ResolveFlags::IN_ROOT, self.base.ends_with("root"));
+        // It gives up if anything is renamed while it follows a `..`.
+        let mut attempts = (0..8).map(|_| openat2(&base, rest, flags, Mode::empty(), resolve));
+        attempts.find(|opened| !matches!(opened, Err(Errno::AGAIN))).unwrap_or(Err(Errno::AGAIN))
+    }
 }
 
 /// Joins a folder's absolute path and a name.
@@ -75,7 +118,7 @@ pub struct Memory {
 
 impl Memory {
     pub fn open(tid: Pid) -> Option<Self> {
-        let file = File::open(format!("/proc/{tid}/mem")).ok()?;
+        let file = File::open(format!("{tid}/mem")).ok()?;
         Some(Self { file, page: vec![0; 4096], page_address: None })
     }
 

@@ -32,7 +32,8 @@ pub fn watch(group: BorrowedFd<'_>, path: &str, events: u64) -> io::Result<()> {
 pub struct Held {
     /// The thread.
     pub tid: Pid,
-    file: OwnedFd,
+    /// What it wants to open.
+    pub file: OwnedFd,
 }
 
 /// Takes one request from a group that reports only permission events, without file handles.

@@ -48,6 +48,9 @@ pub async fn run(engine: &Engine, args: RunArgs, progress: &ProgressLine) -> Res
     }
     // The command's exit code matters more than a closed standard error.
     let _ = record::write_receipt(&mut io::stderr(), &receipt);
+    if let Some(signal) = outcome.ok().and_then(ExitStatus::signal) {
+        signals.die_if_received(signal);
+    }
     Ok(ExitCode::from(code))
 }
 

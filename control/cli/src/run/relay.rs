@@ -6,6 +6,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use caged::{OutputStream, Process, Stdin};
@@ -15,7 +16,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
+use super::terminal;
+
 const CHUNK: usize = 64 << 10;
+const FOREGROUND_CHECK: Duration = Duration::from_millis(100);
 
 /// The two outputs, on their way.
 pub struct Outputs([oneshot::Receiver<io::Result<()>>; 2]);
@@ -51,6 +55,12 @@ fn spawn(
 fn relay_input(runtime: &Handle, mut to: Stdin) -> io::Result<()> {
     let (from, mut buffer) = (io::stdin(), vec![0; CHUNK]);
     loop {
+        // The command may never want input, so a read must not stop us in the background.
+        let _ = poll(&mut [PollFd::new(&from, PollFlags::IN)], None);
+        if terminal::is_in_background() {
+            thread::sleep(FOREGROUND_CHECK);
+            continue;
+        }
         match when_ready(from.as_fd(), PollFlags::IN, || rustix::io::read(&from, &mut buffer))? {
             0 => return Ok(()),
             len => runtime.block_on(to.write_all(&buffer[..len]))?,

@@ -3,7 +3,8 @@
 use std::io::{self, IsTerminal};
 
 use rustix::io::Result;
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+use rustix::process::getpgrp;
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr};
 
 const DEFAULT_SIZE: (u16, u16) = (24, 80);
 
@@ -12,11 +13,16 @@ const DEFAULT_SIZE: (u16, u16) = (24, 80);
 pub fn size() -> Option<(u16, u16)> {
     let interactive =
         io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal();
-    interactive.then(|| {
+    (interactive && !is_in_background()).then(|| {
         let size =
             tcgetwinsize(io::stdout()).ok().filter(|size| size.ws_row > 0 && size.ws_col > 0);
         size.map_or(DEFAULT_SIZE, |size| (size.ws_row, size.ws_col))
     })
+}
+
+/// Whether reading our terminal, or changing its mode, would stop us.
+pub fn is_in_background() -> bool {
+    tcgetpgrp(io::stdin()).is_ok_and(|foreground| foreground != getpgrp())
 }
 
 /// Leaves every key to the guest's terminal, until it is dropped.

@@ -59,6 +59,13 @@ fn gits_own_changes_are_counted_but_a_hook_is_shown() {
 }
 
 #[test]
+fn a_program_that_calls_itself_git_is_shown_for_what_it_is() {
+    let replay = after("mkdir .git; bash -c \"exec -a git touch .git/config\"").stdout(&["replay"]);
+    assert!(replay.contains("[/usr/bin/touch, in /workspace]"), "{replay}");
+    assert!(replay.contains("/workspace/.git/config  [by touch"), "{replay}");
+}
+
+#[test]
 fn verify_takes_a_saved_receipt_and_fails_after_tampering() {
     let user = after("touch a");
     let saved = user.0.path().join("receipt.json");

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
 use rustix::process::Signal;
@@ -100,6 +101,17 @@ fn a_signal_reaches_the_command() {
 }
 
 #[test]
+fn a_signal_that_kills_the_command_kills_caged_after_the_receipt() {
+    let user = User::new();
+    let mut child = user.sh(&[], "echo up; exec sleep 99").spawn().unwrap();
+    read_until(child.stdout.as_mut().unwrap(), "up\n");
+    signal(&child, Signal::TERM);
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(output.status.signal(), Some(Signal::TERM.as_raw()));
+    assert!(split(output).2.contains("receipt"));
+}
+
+#[test]
 fn nothing_runs_on_after_sigint_and_then_sigkill() {
     let user = User::new();
     // The folder's name is unique, and so finds the command among the host's processes.
@@ -124,7 +136,8 @@ fn nothing_runs_on_after_sigint_and_then_sigkill() {
     child.wait().unwrap();
     eventually(|| !is_running());
     eventually(|| user.json(&["sessions"])[0]["status"] == "failed" && user.sandbox_folders() == 0);
-    assert!(user.stdout(&["replay"]).contains("without destroying it"));
+    let replay = user.stdout(&["replay"]);
+    assert!(replay.contains("without destroying it") && replay.contains("sh #2: not seen to end"));
     assert!(user.stdout(&["verify"]).contains("verifies"));
 }
 

@@ -30,6 +30,8 @@ pub enum Failure {
     Protocol(String),
     #[error("its agent did not answer within {0:?}")]
     Unresponsive(Duration),
+    #[error("a command still ran {0} s after it was to be killed")]
+    Undying(u64),
     #[error("its events passed the limit of {0} MiB")]
     RecordFull(u32),
     #[error(transparent)]
@@ -88,6 +90,10 @@ impl Driver {
                     silent_ticks = if *paused.borrow() { 0 } else { silent_ticks + 1 };
                     if silent_ticks == patience.saturating_add(1) {
                         self.record_silence(patience);
+                    }
+                    // The workload can freeze the agent, and must not outlive its timeout that way.
+                    if !*paused.borrow() && lock(&self.link.jobs).tick() > patience {
+                        return Err(Failure::Undying(patience));
                     }
                     false
                 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use caged_protocol::{JobId, LaunchError, MAX_CHUNK, Request, Status, Stream, Task, WINDOW};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
@@ -45,6 +46,9 @@ struct Slot {
     exit: Option<watch::Sender<Option<Exit>>>,
     /// The job's start in the record, if it runs a program.
     command: Option<Stamp>,
+    /// When the agent is due to kill it.
+    deadline: Option<Instant>,
+    overdue_ticks: u64,
     input_credit: Arc<Semaphore>,
     outputs: [Option<Outlet>; 2],
 }
@@ -72,6 +76,7 @@ impl Link {
         record: impl FnOnce() -> Option<Stamp>,
     ) -> Result<Result<Job, LaunchError>> {
         let id = lock(&self.jobs).new_id();
+        let timeout = if let Task::Exec(exec) = &task { exec.timeout } else { None };
         let frame = link::frame(&Request::Start { job: id, task })?;
         let permit = self.reserve().await?;
 
@@ -83,6 +88,8 @@ impl Link {
             launched: Some(launched),
             exit: Some(exit),
             command: record(),
+            deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
+            overdue_ticks: 0,
             input_credit: Arc::clone(&input_credit),
             outputs: [Some(out), Some(err)],
         };
@@ -95,6 +102,14 @@ impl Link {
             Some(error) => Err(error),
             None => Ok(Job { id, stdin, stdout, stderr, exit: exit_watch }),
         })
+    }
+
+    /// Signals a job's processes. After `SIGKILL`, the agent is held to ending it.
+    pub async fn signal(&self, job: JobId, signal: i32) -> Result<()> {
+        if let (libc::SIGKILL, Some(slot)) = (signal, lock(&self.jobs).slots.get_mut(&job)) {
+            slot.deadline = Some(Instant::now());
+        }
+        self.send(&Request::Signal { job, signal }).await
     }
 
     fn open_output(self: &Arc<Self>, job: JobId, stream: Stream) -> (Reader, Outlet) {
@@ -196,6 +211,20 @@ impl Jobs {
     pub fn unfinished(&self) -> Vec<Stamp> {
         let running = self.slots.values().filter(|slot| slot.exit.is_some());
         running.filter_map(|slot| slot.command).collect()
+    }
+
+    /// Counts a tick against each job that should be dead by now. Returns the highest count.
+    pub fn tick(&mut self) -> u64 {
+        let now = Instant::now();
+        let overdue = self
+            .slots
+            .values_mut()
+            .filter(|slot| slot.exit.is_some() && slot.deadline.is_some_and(|due| due <= now));
+        let count = |slot: &mut Slot| {
+            slot.overdue_ticks += 1;
+            slot.overdue_ticks
+        };
+        overdue.map(count).max().unwrap_or(0)
     }
 
     pub fn launched(&mut self, id: JobId, error: Option<LaunchError>) -> Result<Wakeup, Failure> {

@@ -12,6 +12,8 @@ use caged_vmm::Disk;
 use crate::error::{Error, OnPath, Result};
 use crate::home::create_private;
 
+const LIVE: &str = "live.layer";
+
 /// The empty file system that every disk of this size starts from. It is made once.
 pub fn blank(home: &Path, gib: u32) -> Result<PathBuf> {
     let folder = home.join("disks");
@@ -36,10 +38,16 @@ pub fn blank(home: &Path, gib: u32) -> Result<PathBuf> {
 
 /// Makes a disk in the new `folder` that reads as `blank` until it is written.
 pub fn create(blank: &Path, folder: &Path) -> Result<Disk> {
-    let (base, live) = (folder.join("base"), folder.join("live.layer"));
+    let (base, live) = (folder.join("base"), folder.join(LIVE));
     fs::create_dir(folder).on("create", folder)?;
     fs::hard_link(blank, &base).on("link", &base)?;
     let base = File::open(&base).on("open", &base)?;
     let live = File::create_new(&live).on("create", &live)?;
     Disk::layered(base, Vec::new(), live).map_err(Error::isolation)
+}
+
+/// Unlinks the live layer, which tells the monitor not to sync it when the VM stops.
+pub fn discard(folder: &Path) {
+    // The whole folder is removed next, and that reports any failure.
+    let _ = fs::remove_file(folder.join(LIVE));
 }

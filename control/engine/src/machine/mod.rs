@@ -24,7 +24,7 @@ pub trait Machine: Send + Sync {
     /// Explains a guest that has hung up, after waiting up to `patience` for it to end.
     fn post_mortem(&self, patience: Duration) -> PostMortem;
 
-    /// Ends the guest without its help.
+    /// Ends the guest without its help, and gives up its disk.
     fn stop(&self);
 }
 

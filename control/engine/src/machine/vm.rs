@@ -44,7 +44,10 @@ impl VmPlan {
     }
 }
 
-pub struct VmMachine(Vm);
+pub struct VmMachine {
+    vm: Vm,
+    disk: PathBuf,
+}
 
 impl VmMachine {
     pub fn start(
@@ -66,28 +69,28 @@ impl VmMachine {
             .disk(disk::create(&plan.blank_disk, &folder.disk())?)
             .vsock_accept(VSOCK_PORT, socket)
             .boot()
-            .map(Self)
+            .map(|vm| Self { vm, disk: folder.disk() })
             .map_err(Error::isolation)
     }
 }
 
 impl Machine for VmMachine {
     fn pause(&self) -> Result<()> {
-        self.0.pause().map_err(Error::isolation)
+        self.vm.pause().map_err(Error::isolation)
     }
 
     fn resume(&self) -> Result<()> {
-        self.0.resume().map_err(Error::isolation)
+        self.vm.resume().map_err(Error::isolation)
     }
 
     fn post_mortem(&self, patience: Duration) -> PostMortem {
         // A dying agent hangs up before the kernel has printed its panic.
-        let ended = &mut [PollFd::from_borrowed_fd(self.0.ended(), PollFlags::IN)];
+        let ended = &mut [PollFd::from_borrowed_fd(self.vm.ended(), PollFlags::IN)];
         let _ = poll(ended, Some(&Timespec::try_from(patience).unwrap_or_default()));
-        let console = last_lines(&String::from_utf8_lossy(&self.0.console()));
+        let console = last_lines(&String::from_utf8_lossy(&self.vm.console()));
         let says = |marker| console.lines().find_map(|line| line.get(line.find(marker)?..));
         let last_words = says("caged-agent: ").or_else(|| says("Kernel panic"));
-        let cause = self.0.exit().map(|exit| match last_words {
+        let cause = self.vm.exit().map(|exit| match last_words {
             Some(words) => format!("{exit}, after printing {words:?}"),
             None => exit.to_string(),
         });
@@ -95,6 +98,7 @@ impl Machine for VmMachine {
     }
 
     fn stop(&self) {
-        self.0.stop();
+        disk::discard(&self.disk);
+        self.vm.stop();
     }
 }

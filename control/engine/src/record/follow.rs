@@ -6,11 +6,9 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::{Event, Record};
+use super::{Event, PAGE, Record};
 use crate::error::Result;
 use crate::util::blocking;
-
-const PAGE: u32 = 256;
 
 /// A session's events from the first, each as soon as it is stored.
 ///

@@ -11,11 +11,12 @@ mod session;
 mod store;
 mod verify;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
-use self::entry::{Entry, Fault, State};
+use self::entry::{Command, End, Entry, Fault, State};
 pub use self::event::{Event, EventKind, Source};
 pub use self::follow::Events;
 use self::key::Key;
@@ -27,6 +28,9 @@ use crate::error::{Error, OnPath, Result};
 
 /// The reference that means the newest session.
 pub(crate) const LAST: &str = "last";
+
+/// How many events are read at a time.
+const PAGE: u32 = 256;
 
 pub(crate) struct Record {
     store: Store,
@@ -47,16 +51,15 @@ impl Record {
         } else {
             self.store.find(which)?
         };
-        Session::from_row(found.ok_or_else(|| Error::NotFound(which.to_owned()))?)
+        found.map(Session::from_row).ok_or_else(|| Error::NotFound(which.to_owned()))
     }
 
     pub fn sessions(&self, offset: u64, limit: u32) -> Result<Vec<Session>> {
-        self.store.sessions(offset, limit)?.into_iter().map(Session::from_row).collect()
+        Ok(self.store.sessions(offset, limit)?.into_iter().map(Session::from_row).collect())
     }
 
     pub fn active_sessions(&self) -> Result<Vec<Session>> {
-        // One that cannot be read is left for `verify` to explain.
-        Ok(self.store.active()?.into_iter().filter_map(|row| Session::from_row(row).ok()).collect())
+        Ok(self.store.active()?.into_iter().map(Session::from_row).collect())
     }
 
     pub fn events(&self, session: &str, after: u64, limit: u32) -> Result<Vec<Event>> {
@@ -81,11 +84,30 @@ impl Record {
         let log = Log::resume(Arc::clone(self), &receipt)?;
         let message = "the process that ran the sandbox ended without destroying it".into();
         log.push(Source::Host, &Entry::Error { code: Fault::Abandoned, message, console: None });
+        for start in self.unfinished_commands(session)?.into_iter().rev() {
+            log.push(Source::Host, &Entry::Command(Command::End(End { start, ..End::default() })));
+        }
         log.push(Source::Host, &Entry::Lifecycle { state: State::Destroyed, settings: None });
         match log.close(SessionStatus::Failed) {
             // Another process got there first.
             Err(_) if self.find(session)?.status != SessionStatus::Active => Ok(()),
             result => result.map(drop),
+        }
+    }
+
+    /// The numbers of the starts that have no end.
+    fn unfinished_commands(&self, session: &str) -> Result<BTreeSet<u64>> {
+        let (mut running, mut after) = (BTreeSet::new(), 0);
+        loop {
+            let events = self.events(session, after, PAGE)?;
+            let Some(last) = events.last() else { return Ok(running) };
+            after = last.sequence;
+            for event in events.iter().filter(|event| event.kind == EventKind::Command) {
+                match event.data["start"].as_u64() {
+                    Some(start) => running.remove(&start),
+                    None => running.insert(event.sequence),
+                };
+            }
         }
     }
 }

@@ -146,6 +146,26 @@ fn a_kept_receipt_catches_a_rollback_and_a_deletion() {
 }
 
 #[test]
+fn a_kept_receipt_catches_an_event_that_was_added_with_the_key() {
+    let fixture = Fixture::active();
+    let before = fixture.log.store_blocking().unwrap();
+    let kept = fixture.log.close(SessionStatus::Completed).unwrap();
+    let forger = Log::resume(Arc::clone(&fixture.record), &before).unwrap();
+    note(&forger, "forged");
+    forger.close(SessionStatus::Completed).unwrap();
+    fixture.assert_caught(Some(&kept), "changed after");
+}
+
+#[test]
+fn a_damaged_receipt_does_not_hide_its_session_or_the_others() {
+    let fixture = Fixture::closed();
+    fixture.tamper("UPDATE sessions SET receipt = '{'");
+    let listed = fixture.record.sessions(0, 10).unwrap();
+    assert_eq!((listed.len(), listed[0].status), (1, SessionStatus::Failed));
+    fixture.assert_caught(None, "unreadable");
+}
+
+#[test]
 fn recovery_closes_a_crashed_session_so_that_it_verifies() {
     let fixture = Fixture::active();
     fixture.record.close_abandoned(fixture.log.session_id()).unwrap();

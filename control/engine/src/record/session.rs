@@ -6,9 +6,8 @@ use serde::{Serialize, Serializer};
 
 use super::event::rfc3339;
 use super::store::SessionRow;
-use crate::Isolation;
-use crate::error::{Error, Result};
 use crate::util::named_variants;
+use crate::{Isolation, Receipt};
 
 /// One stretch of a sandbox's life, with its own events and receipt.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -42,27 +41,28 @@ pub enum SessionStatus {
     Active,
     /// Its sandbox was destroyed, whatever its commands' exit codes were.
     Completed,
-    /// Its sandbox, or the process that ran it, failed.
+    /// Its sandbox, or the process that ran it, failed; or its receipt is unreadable.
     Failed,
 }
 
 named_variants!(SessionStatus { Active = "active", Completed = "completed", Failed = "failed" });
 
 impl Session {
-    pub(super) fn from_row(row: SessionRow) -> Result<Self> {
-        let receipt = row.parse_receipt()?;
-        let status = SessionStatus::from_name(&row.status)
-            .ok_or_else(|| Error::Tampered(format!("the status of {} is unreadable", row.id)))?;
-        Ok(Self {
+    /// One that is damaged is still listed, as failed and empty. `verify` says what is wrong.
+    pub(super) fn from_row(row: SessionRow) -> Self {
+        let receipt = row.parse_receipt().ok();
+        let receipt = receipt.as_ref();
+        let status = receipt.and(SessionStatus::from_name(&row.status));
+        Self {
             id: row.id,
             sandbox_id: row.sandbox_id,
             name: row.name,
-            isolation: receipt.isolation(),
-            status,
-            started_at: receipt.started_at(),
-            ended_at: receipt.ended_at(),
-            event_count: receipt.event_count(),
-        })
+            isolation: receipt.map(Receipt::isolation).unwrap_or_default(),
+            status: status.unwrap_or(SessionStatus::Failed),
+            started_at: receipt.map_or(SystemTime::UNIX_EPOCH, Receipt::started_at),
+            ended_at: receipt.and_then(Receipt::ended_at),
+            event_count: receipt.map_or(0, Receipt::event_count),
+        }
     }
 }
 

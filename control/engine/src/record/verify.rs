@@ -1,9 +1,7 @@
 //! Checks a session against its receipt.
 
-use super::{Receipt, Record, SessionStatus, chain};
+use super::{PAGE, Receipt, Record, SessionStatus, chain};
 use crate::error::{Error, Result};
-
-const PAGE: u32 = 256;
 
 impl Record {
     /// Checks the stored receipt and every event that it covers, and that `kept`, a receipt from
@@ -49,6 +47,9 @@ impl Record {
         }
         if kept.is_some_and(|kept| kept.event_count() > count) {
             return Err(tampered("it is an older copy, with fewer events than the given receipt"));
+        }
+        if kept.is_some_and(|kept| kept.status() != SessionStatus::Active && *kept != receipt) {
+            return Err(tampered("it was changed after the given receipt closed it"));
         }
         // An active session may have grown meanwhile, but then so has its receipt.
         if !self.store.events(session, count, 1)?.is_empty()

@@ -153,7 +153,7 @@ impl SandboxBuilder {
     }
 
     /// Also records reads of the files that match `glob`, beside the usual secrets such as `.env`.
-    /// One that does not start with `/` matches in any folder.
+    /// It matches in any folder, unless it starts with `/`, `./` (the working folder) or `~/`.
     pub fn sensitive_path(mut self, glob: impl Into<String>) -> Self {
         self.sensitive_paths.push(glob.into());
         self
@@ -221,13 +221,24 @@ impl SandboxBuilder {
                 "{name:?} is not a folder's name; give one with no /"
             )));
         }
-        match self.sensitive_paths.iter().find(|glob| glob.is_empty() || glob.ends_with('/')) {
-            Some(glob) => Err(Error::Invalid(format!(
-                "the sensitive path {glob:?} matches no file; for a whole folder, end it in /**"
-            ))),
-            None => Ok(()),
-        }
+        self.sensitive_paths.iter().try_for_each(|glob| check_glob(glob))
     }
+}
+
+/// Paths are matched in their plainest form, so any other would silently match nothing.
+fn check_glob(glob: &str) -> Result<()> {
+    let path = glob.strip_prefix("./").or(glob.strip_prefix('/')).unwrap_or(glob);
+    let unbalanced = |(open, close)| glob.matches(open).count() != glob.matches(close).count();
+    let mend = if glob.ends_with('/') {
+        "for a whole folder, end it in /**"
+    } else if path.split('/').any(|part| ["", ".", ".."].contains(&part)) {
+        "write it without '..', '/./' or '//'"
+    } else if [('[', ']'), ('{', '}')].into_iter().any(unbalanced) {
+        "close its brackets"
+    } else {
+        return Ok(());
+    };
+    Err(Error::Invalid(format!("the sensitive path {glob:?} matches no file; {mend}")))
 }
 
 fn check_range<T: PartialOrd + Display + Copy>(

@@ -76,7 +76,7 @@ impl<'a> Command<'a> {
         self
     }
 
-    /// Kills it, and all that it started, if it runs for this long.
+    /// Kills it, and all that it started, if it runs for this long, as [`Process::kill`] does.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.exec.timeout = Some(timeout);
         self

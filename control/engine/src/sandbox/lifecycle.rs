@@ -93,6 +93,9 @@ impl Lifecycle {
             outcome = shutdown => outcome,
             outcome = give_up => outcome,
         };
+        let unasked = || Failure::Protocol("a stop that nobody asked for".into());
+        let outcome =
+            outcome.and_then(|()| self.destroying.borrow().then_some(()).ok_or_else(unasked));
         // `destroy` tries again whatever failed here, and has a caller to tell.
         let _ =
             blocking(move || self.end(outcome.err().as_ref(), || driver.end_unfinished())).await;

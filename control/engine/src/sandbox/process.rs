@@ -62,10 +62,11 @@ impl Process {
         if !(1..=MAX_SIGNAL).contains(&signal) {
             return Err(Error::Invalid(format!("signals go from 1 to {MAX_SIGNAL}, not {signal}")));
         }
-        self.link.send(&Request::Signal { job: self.job, signal }).await
+        self.link.signal(self.job, signal).await
     }
 
-    /// Kills every process that descends from it.
+    /// Kills every process that descends from it. If the guest does not comply within the
+    /// heartbeat timeout, the whole sandbox is ended.
     pub async fn kill(&self) -> Result<()> {
         self.signal(libc::SIGKILL).await
     }

@@ -2,7 +2,7 @@
 
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use caged_protocol::{Report, Request, VERSION};
 
@@ -65,13 +65,12 @@ pub async fn start(builder: SandboxBuilder) -> Result<Sandbox> {
     let mut times = StartTimes { allocate: stopwatch.lap(), ..StartTimes::default() };
 
     let greeting = async {
-        // The settings wait in the socket, which saves the guest a round trip.
-        let configure = Request::Configure(guest_settings(&builder, &id));
-        link.send(&configure).await.map_err(|_| Failure::HungUp)?;
         expect(&mut reports, &Report::Hello { version: VERSION }).await?;
         times.kernel = stopwatch.lap();
         expect(&mut reports, &Report::Mounted).await?;
         times.rootfs = stopwatch.lap();
+        let configure = Request::Configure(guest_settings(&builder, &id));
+        link.send(&configure).await.map_err(|_| Failure::HungUp)?;
         expect(&mut reports, &Report::Ready).await
     };
     let greeted = tokio::time::timeout(builder.start_timeout, greeting).await;
@@ -144,9 +143,15 @@ fn launch(
 }
 
 fn guest_settings(builder: &SandboxBuilder, id: &str) -> caged_protocol::Settings {
-    let anchored =
-        |glob: &String| if glob.starts_with('/') { glob.clone() } else { format!("**/{glob}") };
+    let anchored = |glob: &String| match glob.strip_prefix("./") {
+        Some(rest) => format!("{}/{rest}", builder.workdir.to_string_lossy().trim_end_matches('/')),
+        None if glob.starts_with('/') => glob.clone(),
+        None => {
+            glob.strip_prefix("~/").map_or(format!("**/{glob}"), |rest| format!("/root/{rest}"))
+        }
+    };
     caged_protocol::Settings {
+        time: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
         hostname: builder.name.as_deref().unwrap_or(id).replace('_', "-"),
         workdir: builder.workdir.clone().into(),
         sensitive_paths: builder.sensitive_paths.iter().map(anchored).collect(),

@@ -13,7 +13,7 @@ mod files;
 mod folders;
 mod mounts;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 use std::{fs, io};
@@ -27,6 +27,7 @@ use self::files::FileWatch;
 use self::mounts::Mounts;
 use super::procfs::{self, Call};
 use super::{Journal, Recorder, launch};
+use crate::sys::fanotify::Held;
 use crate::sys::process::Pid;
 use crate::sys::{fanotify, ptrace};
 
@@ -37,6 +38,27 @@ const FILE_BATCHING: Duration = Duration::from_millis(10);
 /// The most held threads that one turn lets go.
 const HOLDS_PER_TURN: usize = 32;
 
+/// More than one `execve` opens: a program, its interpreters and the dynamic loader.
+const FILES_PER_ATTEMPT: usize = 8;
+
+/// An `execve` that was held. If it fails, nothing says so.
+#[derive(Default)]
+struct Attempt {
+    launch: Option<Launch>,
+    /// The files that the process was last held for, the newest first.
+    files: VecDeque<String>,
+}
+
+impl Attempt {
+    /// Its launch, unless `process` now runs a file that it never opened.
+    fn confirm(self, process: Pid) -> Option<Launch> {
+        let (launch, running) = (self.launch?, procfs::link(process, "exe"));
+        let is_known =
+            running == launch.executable || running.is_none_or(|file| self.files.contains(&file));
+        is_known.then_some(launch)
+    }
+}
+
 pub struct KernelRecorder {
     holds: OwnedFd,
     connector: Connector,
@@ -45,7 +67,7 @@ pub struct KernelRecorder {
     /// The number of live threads in each process.
     threads: HashMap<Pid, u32>,
     /// The last program that each process tried to execute.
-    launches: HashMap<Pid, Launch>,
+    attempts: HashMap<Pid, Attempt>,
     /// Exits that wait for the file events before them.
     exits: Vec<(Pid, Status)>,
     files_rest_until: Option<Instant>,
@@ -63,7 +85,7 @@ impl KernelRecorder {
                 .context("cannot watch files; the kernel needs FANOTIFY and FHANDLE")?,
             mounts: Mounts::open().context("cannot watch mounts")?,
             threads: HashMap::new(),
-            launches: HashMap::new(),
+            attempts: HashMap::new(),
             exits: Vec::new(),
             files_rest_until: None,
         })
@@ -98,7 +120,8 @@ impl KernelRecorder {
                 }
                 ProcessEvent::Executed { process } => {
                     // Only a static program on an unwatched file system gets here without a hold.
-                    let launch = self.launches.remove(&process);
+                    let launch =
+                        self.attempts.remove(&process).and_then(|last| last.confirm(process));
                     journal.executed(process, launch.unwrap_or_else(|| launch::running(process)));
                 }
                 ProcessEvent::ThreadEnded { process, status } => {
@@ -106,7 +129,7 @@ impl KernelRecorder {
                     *threads -= 1;
                     if *threads == 0 {
                         self.threads.remove(&process);
-                        self.launches.remove(&process);
+                        self.attempts.remove(&process);
                         self.exits.push((process, status));
                     }
                 }
@@ -119,7 +142,8 @@ impl KernelRecorder {
     }
 
     /// Reads the call of a held thread. One `execve` is held once more for each interpreter.
-    fn inspect(&mut self, tid: Pid, journal: &mut Journal) {
+    fn inspect(&mut self, held: &Held, journal: &mut Journal) {
+        let tid = held.tid;
         let known = Some(tid).filter(|tid| self.threads.contains_key(tid));
         let Some(process) = known.or_else(|| Some(procfs::process_and_parent(tid)?.0)) else {
             return;
@@ -130,10 +154,10 @@ impl KernelRecorder {
             return;
         }
         self.mounts.check_namespace_of(tid, journal);
-        match blocked_call(tid).and_then(|call| launch::requested(tid, call)) {
-            Some(launch) => self.launches.insert(process, launch),
-            None => self.launches.remove(&process),
-        };
+        let attempt = self.attempts.entry(process).or_default();
+        attempt.launch = blocked_call(tid).and_then(|call| launch::requested(tid, call));
+        attempt.files.push_front(procfs::path_of(&held.file).unwrap_or_default());
+        attempt.files.truncate(FILES_PER_ATTEMPT);
     }
 }
 
@@ -162,7 +186,7 @@ impl Recorder for KernelRecorder {
         self.catch_up(journal)?;
         self.mounts.check(journal);
         for thread in held {
-            self.inspect(thread.tid, journal);
+            self.inspect(&thread, journal);
             // It fails if the thread was killed while it waited.
             let _ = thread.allow(self.holds.as_fd());
         }
@@ -200,7 +224,7 @@ fn watch_executions() -> io::Result<OwnedFd> {
 /// The call in which a thread is held. Its event is queued just before it goes to sleep.
 fn blocked_call(tid: Pid) -> Option<Call> {
     for _ in 0..1000 {
-        let line = fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;
+        let line = fs::read_to_string(format!("{tid}/syscall")).ok()?;
         if !line.starts_with("running") {
             return Call::parse(&line);
         }

@@ -34,7 +34,7 @@ struct Mount {
 impl Mounts {
     pub fn open() -> io::Result<Self> {
         Ok(Self {
-            tables: [File::open("/proc/1/mountinfo")?, File::open("/proc/1/mountinfo")?],
+            tables: [File::open("1/mountinfo")?, File::open("1/mountinfo")?],
             namespace: procfs::link(1, "ns/mnt"),
             watched_devices: mounts_of(1).into_iter().map(|mount| mount.device).collect(),
             reported: HashSet::new(),
@@ -74,7 +74,7 @@ impl Mounts {
 }
 
 fn mounts_of(tid: Pid) -> Vec<Mount> {
-    let table = fs::read(format!("/proc/{tid}/mountinfo")).unwrap_or_default();
+    let table = fs::read(format!("{tid}/mountinfo")).unwrap_or_default();
     let parse = |line: &str| {
         let (mount, filesystem) = line.split_once(" - ")?;
         let mut fields = mount.split(' ').map(str::to_owned);

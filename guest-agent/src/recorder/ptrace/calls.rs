@@ -1,16 +1,14 @@
 //! The system calls that change or open files, and what each means for the record.
 
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 
 use anyhow::Result;
 use caged_protocol::FileAction;
 use seccompiler::{BpfProgram, SeccompAction};
 
 use crate::confine::syscalls::{always, bits_are, compile};
-use crate::recorder::procfs::{self, Call, Memory, PATH_MAX};
+use crate::recorder::procfs::{self, Call, Memory, PATH_MAX, Place};
 use crate::sys::process::Pid;
 
 /// Besides `open` and `openat`, the calls that stop a thread for the recorder.
@@ -55,14 +53,14 @@ pub enum FileCall {
 impl FileCall {
     pub fn enter(tid: Pid, call: Call) -> Option<Self> {
         // These take the places of a path's arguments: its `dirfd`, if it has one, and its string.
-        let reach = |dirfd: Option<usize>, path: usize| {
+        let place = |dirfd: Option<usize>, path: usize| {
             let dirfd = dirfd.map_or(libc::AT_FDCWD, |index| call.int(index));
-            Some(procfs::reach(tid, dirfd, &Memory::open(tid)?.string(call.args[path], PATH_MAX)?))
+            Some(Place::new(tid, dirfd, &Memory::open(tid)?.string(call.args[path], PATH_MAX)?))
         };
-        let entry = |dirfd, path| reach(dirfd, path).and_then(|path| entry_path(&path));
+        let entry = |dirfd, path| place(dirfd, path).and_then(|place| place.entry_path());
         let change = |action, dirfd, path| Self::Change { action, path: entry(dirfd, path) };
         let open = |dirfd, path, flags: i32| {
-            let is_new = || reach(dirfd, path).is_some_and(|path| !path.exists());
+            let is_new = || place(dirfd, path).is_some_and(|place| place.is_missing());
             let creates = flags & libc::O_CREAT != 0 && (flags & libc::O_EXCL != 0 || is_new());
             Self::Open { flags, creates }
         };
@@ -73,7 +71,7 @@ impl FileCall {
             libc::SYS_creat => open(None, 0, libc::O_CREAT | libc::O_WRONLY),
             libc::SYS_truncate => Self::Change {
                 action: FileAction::Write,
-                path: reach(None, 0).and_then(|path| procfs::real_path(&path)),
+                path: place(None, 0).and_then(|place| place.real_path()),
             },
             libc::SYS_mkdir | libc::SYS_mknod => change(FileAction::Create, None, 0),
             libc::SYS_mkdirat | libc::SYS_mknodat => change(FileAction::Create, Some(0), 1),
@@ -118,7 +116,7 @@ fn opened(tid: Pid, fd: i64, flags: i32, creates: bool) -> Option<Vec<(FileActio
     let writes = access != libc::O_RDONLY || flags & libc::O_TRUNC != 0;
     // Devices, pipes, unlinked files and the kernel's own are nobody's file changes.
     let is_file = || {
-        let metadata = fs::metadata(format!("/proc/{tid}/{link}"));
+        let metadata = fs::metadata(format!("{tid}/{link}"));
         metadata.is_ok_and(|file| file.is_file() && file.nlink() > 0) && !path.starts_with("/proc/")
     };
     let actions = [
@@ -127,9 +125,4 @@ fn opened(tid: Pid, fd: i64, flags: i32, creates: bool) -> Option<Vec<(FileActio
         (writes && is_file()).then_some(FileAction::Write),
     ];
     Some(actions.into_iter().flatten().map(|action| (action, path.clone())).collect())
-}
-
-/// The absolute path of a folder's entry, which may be a link or not exist.
-fn entry_path(path: &Path) -> Option<String> {
-    Some(procfs::join(&procfs::real_path(path.parent()?)?, path.file_name()?.as_bytes()))
 }

@@ -15,7 +15,7 @@ fn unix_time() -> f64 {
 pub async fn pause_stops_every_process_and_the_clock_stays_right(isolation: Isolation) {
     let sandbox = Fixture::new(isolation).await;
     // It makes no system call but to print a gap in the time that it sees.
-    let spinner = "echo up; last=$EPOCHREALTIME; while now=$EPOCHREALTIME; do
+    let spinner = "last=$EPOCHREALTIME; echo up; while now=$EPOCHREALTIME; do
         (( ${now/./} - ${last/./} > 3000000 )) && echo gap && exit; last=$now; done";
     let mut spinner = sandbox.command("bash").args(["-c", spinner]).spawn().await.unwrap();
     read_until(&mut spinner, "up\n").await;

@@ -217,7 +217,9 @@ pub async fn covering_proc_or_failing_an_exec_forges_no_command(isolation: Isola
         syswrite $to, <$from>; exec { "/proc/self/fd/$fd" } 'real', '-N', '-X', '-f', '/dev/stdin'"#;
     sandbox.write_file("script", script).await.unwrap();
     sandbox.sh("echo '#!/nope' > bad; chmod +x bad; sleep 5 | perl script").await;
-    sandbox.sh("mount --bind /etc /proc; touch seen; umount -l /proc; umount -l /proc").await;
+    // 166 is `umount2`, and 2 detaches.
+    let unmount = "perl -e 'syscall(166, $path = q(/proc), 2) == 0 or die for 1, 2'";
+    sandbox.sh(&format!("mount --bind /etc /proc; touch seen; {unmount}")).await;
 
     let record = sandbox.clean_record().await;
     assert_eq!((record.starts("harmless").count(), record.starts("real").count()), (0, 1));

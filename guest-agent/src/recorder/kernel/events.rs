@@ -52,6 +52,11 @@ fn delay_merged_deletions<'a>(events: impl Iterator<Item = Event<'a>>) -> Vec<Ev
 }
 
 impl<'a> Event<'a> {
+    /// Whether it is more than a folder's listing, or the agent's own look at a program.
+    pub fn matters(&self) -> bool {
+        self.mask & NAMES != FAN_ONDIR && self.pid != 1
+    }
+
     /// The folder that this event created, moved or deleted, and its place at the time.
     pub fn moved_folder(&self) -> Option<(Handle<'a>, Entry<'a>)> {
         let moved = self.mask & FAN_ONDIR != 0 && self.mask & NAMES != FAN_ONDIR;

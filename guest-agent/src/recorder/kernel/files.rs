@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use caged_protocol::FileAction;
 use libc::{
@@ -28,6 +29,10 @@ pub const WATCHED: [(&str, u64); 3] =
 const MAX_BATCH_BYTES: usize = 8 << 20;
 const READ_BYTES: usize = 16 << 10;
 
+/// Deleting a tree can outrun several reads in a row.
+const READS_PER_BATCH: usize = 32;
+const EVENT_LAG: Duration = Duration::from_millis(2);
+
 pub struct FileWatch {
     group: OwnedFd,
     folders: Folders,
@@ -44,32 +49,52 @@ impl FileWatch {
     }
 
     /// Takes the events that are queued, for [`Self::record`].
-    pub fn read(&self) -> io::Result<Vec<u8>> {
+    pub fn read(&mut self) -> io::Result<Vec<u8>> {
         let mut batch = Vec::new();
+        for _ in 0..READS_PER_BATCH {
+            self.read_into(&mut batch)?;
+            if self.locate_folders(&batch) {
+                break;
+            }
+            // A folder has gone since the read, so the event that says where it was is on its way.
+            std::thread::sleep(EVENT_LAG);
+        }
+        Ok(batch)
+    }
+
+    fn read_into(&self, batch: &mut Vec<u8>) -> io::Result<()> {
         while batch.len() < MAX_BATCH_BYTES {
             batch.reserve(READ_BYTES);
-            match rustix::io::read(&self.group, spare_capacity(&mut batch)) {
+            match rustix::io::read(&self.group, spare_capacity(batch)) {
                 Ok(_) => {}
                 Err(Errno::AGAIN) => break,
                 Err(error) => return Err(error.into()),
             }
         }
-        Ok(batch)
+        Ok(())
+    }
+
+    /// Learns where the batch's folders were. Returns whether that is known for all of them.
+    fn locate_folders(&mut self, batch: &[u8]) -> bool {
+        let events = events::parse(batch);
+        // A folder that has since moved or gone cannot be asked where it was, but its event says.
+        for (folder, entry) in events.iter().filter_map(Event::moved_folder) {
+            self.folders.place_if_unknown(folder, entry);
+        }
+        let entries = events
+            .iter()
+            .filter(|event| event.matters())
+            .flat_map(|event| [event.entry, event.renamed_to]);
+        entries.flatten().filter(|&entry| self.folders.path(entry).is_none()).count() == 0
     }
 
     pub fn record(&mut self, batch: &[u8], journal: &mut Journal) {
         let events = events::parse(batch);
-        // A folder that has since moved or gone cannot be asked where it was, but its event says.
-        for event in &events {
-            if let Some((folder, entry)) = event.moved_folder() {
-                self.folders.place_if_unknown(folder, entry);
-            }
-        }
         for event in &events {
             if event.mask & FAN_Q_OVERFLOW != 0 {
                 self.folders.forget_all();
                 journal.lost("files changed faster than they could be recorded");
-            } else if self.record_one(event, journal).is_none() {
+            } else if event.matters() && self.record_one(event, journal).is_none() {
                 journal.lost("a file was used whose path could not be read");
             }
         }
@@ -78,10 +103,6 @@ impl FileWatch {
 
     fn record_one(&mut self, event: &Event<'_>, journal: &mut Journal) -> Option<()> {
         let mask = if event.mask & FAN_ONDIR == 0 { event.mask } else { event.mask & NAMES };
-        // What is left of a folder's listing, or the agent's own look at a program.
-        if mask == FAN_ONDIR || event.pid == 1 {
-            return Some(());
-        }
         let path = self.folders.path(event.entry?);
         let new_path = event.renamed_to.map(|entry| self.folders.path(entry));
         if let Some((folder, entry)) = event.moved_folder() {

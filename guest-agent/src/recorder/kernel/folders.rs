@@ -82,7 +82,8 @@ impl Folders {
     fn ask_kernel(&self, folder: Handle<'_>) -> Option<String> {
         let (fsid, handle) = folder.split_first_chunk()?;
         let (_, root) = self.roots.iter().find(|(id, _)| id == fsid)?;
-        procfs::path_of(&open_handle(root.as_fd(), handle).ok()?)
+        let path = procfs::path_of(&open_handle(root.as_fd(), handle).ok()?)?;
+        Some(path).filter(|path| !path.ends_with(" (deleted)"))
     }
 
     pub fn forget_all(&mut self) {

@@ -17,6 +17,8 @@ pub struct Identity {
     pub features: u64,
     /// How many queues it has.
     pub queues: usize,
+    /// The most entries in each.
+    pub queue_size: u16,
     /// Its configuration space.
     pub config: Vec<u8>,
 }

@@ -1,4 +1,4 @@
-//! The virtio-mmio transport and the block, vsock and entropy devices of the Caged monitor.
+//! The virtio-mmio transport and the block, network, vsock and entropy devices of the Caged monitor.
 //!
 //! A [`Device`] sits behind a [`Transport`], whose registers the vCPU threads read and write. A
 //! [`Worker`] serves its queues on a thread that the monitor provides. The crate sees guest memory
@@ -27,6 +27,7 @@ pub mod entropy;
 mod fields;
 mod interrupt;
 mod mmio;
+pub mod net;
 mod queue;
 #[cfg(test)]
 mod testing;

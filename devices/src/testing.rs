@@ -33,6 +33,7 @@ pub(crate) struct Driver {
     pub(crate) worker: Worker,
     rings: [Ring; 3],
     heap: u64,
+    queue_size: u16,
 }
 
 #[derive(Default)]
@@ -58,10 +59,11 @@ impl Driver {
     pub(crate) fn new(device: impl Device + 'static) -> Self {
         let size = MEMORY_SIZE.try_into().unwrap();
         let memory = Memory::from_ranges(&[(GuestAddress(0), size)]).unwrap();
+        let queue_size = device.identity().queue_size;
         let transport = Transport::new(device, memory.clone()).unwrap();
         let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC).unwrap());
         let worker = Worker::new(slice::from_ref(&transport), stop).unwrap();
-        Self { memory, transport, worker, rings: Default::default(), heap: HEAP }
+        Self { memory, transport, worker, rings: Default::default(), heap: HEAP, queue_size }
     }
 
     pub(crate) fn started(device: impl Device + 'static) -> Self {
@@ -88,7 +90,7 @@ impl Driver {
         self.rings = Default::default();
         for queue in (0..3).rev() {
             self.set(VIRTIO_MMIO_QUEUE_SEL, queue.into());
-            self.set(VIRTIO_MMIO_QUEUE_NUM, QUEUE_SIZE.into());
+            self.set(VIRTIO_MMIO_QUEUE_NUM, self.queue_size.into());
             let registers = [
                 VIRTIO_MMIO_QUEUE_DESC_LOW,
                 VIRTIO_MMIO_QUEUE_AVAIL_LOW,
@@ -134,7 +136,7 @@ impl Driver {
             };
             writable.extend((flags == WRITE).then_some((address, len)));
             let flags = if position + 1 < parts.len() { flags | NEXT } else { flags };
-            let next = (index + 1) % QUEUE_SIZE;
+            let next = (index + 1) % self.queue_size;
             self.describe(
                 rings_of(queue)[0] + u64::from(index) * 16,
                 &[(address, len, flags, next)],
@@ -157,8 +159,8 @@ impl Driver {
     /// Like Linux, kicks only if the device has asked for it, so that a lost wake-up shows.
     pub(crate) fn publish(&mut self, queue: u16, head: u16) {
         let ([_, available, used], ring) = (rings_of(queue), &mut self.rings[usize::from(queue)]);
-        let slot = available + 4 + u64::from(ring.offered % QUEUE_SIZE) * 2;
-        let kick_at = GuestAddress(used + 4 + u64::from(QUEUE_SIZE) * 8);
+        let slot = available + 4 + u64::from(ring.offered % self.queue_size) * 2;
+        let kick_at = GuestAddress(used + 4 + u64::from(self.queue_size) * 8);
         let wants_kick = self.memory.read_obj::<u16>(kick_at).unwrap() == ring.offered;
         ring.offered = ring.offered.wrapping_add(1);
         self.memory.write_obj(head, GuestAddress(slot)).unwrap();
@@ -175,7 +177,7 @@ impl Driver {
         if self.memory.read_obj::<u16>(GuestAddress(used + 2)).unwrap() == ring.taken {
             return None;
         }
-        let slot = GuestAddress(used + 4 + u64::from(ring.taken % QUEUE_SIZE) * 8);
+        let slot = GuestAddress(used + 4 + u64::from(ring.taken % self.queue_size) * 8);
         let [head, written]: [u32; 2] = self.memory.read_obj(slot).unwrap();
         ring.taken = ring.taken.wrapping_add(1);
         let mut bytes = Vec::new();

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::RangeInclusive;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use crate::boot::{Kernel, Plan};
@@ -14,6 +15,7 @@ const VCPUS: RangeInclusive<u8> = 1..=8;
 const MEMORY_MIB: RangeInclusive<u32> = 128..=8192;
 /// Each device takes one of 19 interrupt pins.
 const MAX_DISKS: usize = 16;
+const MIN_MTU: u16 = 68;
 /// Vsock and entropy.
 const FIXED_DEVICES: usize = 2;
 
@@ -47,6 +49,7 @@ pub struct VmBuilder {
     disks: Vec<Disk>,
     accept: Vec<(u32, UnixStream)>,
     console: Option<UnixStream>,
+    network: Option<(OwnedFd, u16)>,
 }
 
 impl VmBuilder {
@@ -61,6 +64,7 @@ impl VmBuilder {
             disks: Vec::new(),
             accept: Vec::new(),
             console: None,
+            network: None,
         }
     }
 
@@ -117,13 +121,22 @@ impl VmBuilder {
         self
     }
 
+    /// Gives the guest an Ethernet interface, whose frames pass through `socket`.
+    ///
+    /// That is one end of a `SOCK_SEQPACKET` pair. Each message is a 12-byte `virtio_net_hdr` and a
+    /// frame with up to `mtu` bytes of payload. Checksums may be left unfinished in both directions.
+    pub fn network(mut self, socket: OwnedFd, mtu: u16) -> Self {
+        self.network = Some((socket, mtu));
+        self
+    }
+
     /// Starts the VM, and returns once its vCPUs run. This blocks for some milliseconds.
     ///
     /// Call [`probe`](crate::probe) first: a KVM without hardware support starts a VM, but cannot
     /// get Linux to boot in it.
     pub fn boot(self) -> Result<Vm, Error> {
         self.check_sizes()?;
-        let virtio_devices = self.disks.len() + FIXED_DEVICES;
+        let virtio_devices = self.disks.len() + FIXED_DEVICES + usize::from(self.network.is_some());
         let plan = Plan {
             command_line: self.command_line(virtio_devices)?,
             kernel: Kernel::inspect(&self.kernel)?,
@@ -137,7 +150,8 @@ impl VmBuilder {
             let is_first = accept.insert(port, stream).is_none();
             require(is_first, || format!("vsock port {port} is given twice: use two ports"))?;
         }
-        Vm::launch(&plan, Attachments { disks: self.disks, accept, console: self.console })
+        let (disks, console, network) = (self.disks, self.console, self.network);
+        Vm::launch(&plan, Attachments { disks, accept, console, network })
     }
 
     fn check_sizes(&self) -> Result<(), Error> {
@@ -145,6 +159,10 @@ impl VmBuilder {
         require(VCPUS.contains(&vcpus), || format!("a VM cannot have {vcpus} vCPUs: use 1 to 8"))?;
         require(MEMORY_MIB.contains(&mib), || {
             format!("a VM cannot have {mib} MiB of memory: use 128 to 8192")
+        })?;
+        let mtu = self.network.as_ref().map_or(MIN_MTU, |&(_, mtu)| mtu);
+        require(mtu >= MIN_MTU, || {
+            format!("a network cannot have an MTU of {mtu}: use 68 or more")
         })?;
         require(disks <= MAX_DISKS, || format!("a VM cannot have {disks} disks: use at most 16"))
     }

@@ -1,7 +1,7 @@
 //! A microVM monitor for x86-64 Linux guests that runs inside your process.
 //!
-//! A [`Vm`] boots a kernel directly, with a serial console and virtio block, vsock and entropy
-//! devices. It is a few threads, each under a seccomp filter, and it takes open files, never paths.
+//! A [`Vm`] boots a kernel directly, with a serial console and virtio block, network, vsock and
+//! entropy devices. It is a few threads, each under a seccomp filter, and it takes open files, never paths.
 //! Whatever a guest does ends that VM at most: the library never exits the process.
 //!
 //! ```no_run

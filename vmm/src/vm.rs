@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use caged_devices::block::Block;
 use caged_devices::entropy::Entropy;
+use caged_devices::net::Net;
 use caged_devices::vsock::{Dialler, Vsock};
 use caged_devices::{Transport, Worker};
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
@@ -46,6 +47,7 @@ pub(crate) struct Attachments {
     pub(crate) disks: Vec<Disk>,
     pub(crate) accept: BTreeMap<u32, UnixStream>,
     pub(crate) console: Option<UnixStream>,
+    pub(crate) network: Option<(OwnedFd, u16)>,
 }
 
 impl Vm {
@@ -128,7 +130,7 @@ impl Vm {
     }
 
     pub(crate) fn launch(plan: &Plan, attachments: Attachments) -> Result<Self, Error> {
-        let Attachments { disks, accept, console } = attachments;
+        let Attachments { disks, accept, console, network } = attachments;
         let ram = Ram::new(plan.ram_size).to("reserve the guest's memory")?;
         let entry = plan.load(ram.memory())?;
         let kvm = probe::open()?;
@@ -137,7 +139,8 @@ impl Vm {
 
         let disk_count = disks.len();
         let (vsock, dialler) = Vsock::new(accept);
-        let bus = Arc::new(build_bus(&machine, disks, vsock, console)?);
+        let net = network.map(|(socket, mtu)| Net::new(socket, mtu));
+        let bus = Arc::new(build_bus(&machine, disks, vsock, net, console)?);
         let control = Arc::new(Control::new().to("create an event descriptor")?);
         signals::install_kick_handler().to("install the vCPU signal's handler")?;
 
@@ -187,17 +190,20 @@ impl fmt::Debug for Vm {
     }
 }
 
-/// The disks come first, then vsock, then entropy.
+/// The disks come first, then vsock, entropy and the network.
 fn build_bus(
     machine: &Machine,
     disks: Vec<Disk>,
     vsock: Vsock,
+    net: Option<Net>,
     console: Option<UnixStream>,
 ) -> Result<Bus, Error> {
     let memory = machine.memory();
     let disks = disks.into_iter().map(|disk| Transport::new(Block::new(disk.0), memory.clone()));
     let others = [Transport::new(vsock, memory.clone()), Transport::new(Entropy, memory.clone())];
-    let virtio = disks.chain(others).collect::<io::Result<Vec<_>>>().to("create a device")?;
+    let net = net.map(|net| Transport::new(net, memory.clone()));
+    let virtio =
+        disks.chain(others).chain(net).collect::<io::Result<Vec<_>>>().to("create a device")?;
     for (device, (window, irq)) in virtio.iter().zip(layout::virtio_slots()) {
         machine.connect(device, window, irq)?;
     }

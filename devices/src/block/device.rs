@@ -9,7 +9,7 @@ use virtio_bindings::virtio_ids::VIRTIO_ID_BLOCK;
 
 use super::request::{MAX_SEGMENT_BYTES, MAX_SEGMENTS, MAX_ZEROED_SECTORS, Refusal, Request};
 use super::{Disk, SECTOR};
-use crate::{Device, Fault, Identity, Memory, Progress, Queue};
+use crate::{Device, Fault, Identity, Memory, Progress, Queue, queue};
 
 const FLUSH: u64 = 1 << VIRTIO_BLK_F_FLUSH;
 const COMMON_FEATURES: u64 = 1 << VIRTIO_BLK_F_SIZE_MAX | 1 << VIRTIO_BLK_F_SEG_MAX;
@@ -76,7 +76,14 @@ impl Block {
 impl Device for Block {
     fn identity(&self) -> Identity {
         let features = if self.disk.is_writable() { WRITABLE_FEATURES } else { READ_ONLY_FEATURES };
-        Identity { name: "block", id: VIRTIO_ID_BLOCK, features, queues: 1, config: self.config() }
+        Identity {
+            name: "block",
+            id: VIRTIO_ID_BLOCK,
+            features,
+            queues: 1,
+            queue_size: queue::MAX_SIZE,
+            config: self.config(),
+        }
     }
 
     fn start(&mut self, features: u64) {

@@ -5,7 +5,6 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
 
 use libc::{c_int, iovec, msghdr, off_t};
 
@@ -28,21 +27,21 @@ impl Buffers<'_> {
         })
     }
 
-    /// Receives what is waiting in `stream`, without blocking. Zero means end of file.
-    pub(crate) fn receive_from(&self, stream: &UnixStream) -> io::Result<u64> {
+    /// Receives what is waiting in `socket`, without blocking. Zero means end of file.
+    pub(crate) fn receive_from(&self, socket: &impl AsRawFd) -> io::Result<u64> {
         let mut vectors = self.vectors();
         let mut message = message(&mut vectors);
         // SAFETY: `message` names only `vectors`: ranges of mapped memory that no reference points to.
-        moved(unsafe { libc::recvmsg(stream.as_raw_fd(), &mut message, libc::MSG_DONTWAIT) })
+        moved(unsafe { libc::recvmsg(socket.as_raw_fd(), &mut message, libc::MSG_DONTWAIT) })
     }
 
-    /// Sends as much as `stream` takes without blocking.
-    pub(crate) fn send_to(&self, stream: &UnixStream) -> io::Result<u64> {
+    /// Sends as much as `socket` takes without blocking.
+    pub(crate) fn send_to(&self, socket: &impl AsRawFd) -> io::Result<u64> {
         let mut vectors = self.vectors();
         let message = message(&mut vectors);
         let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
         // SAFETY: `message` names only `vectors`: ranges of mapped memory, which are only read.
-        moved(unsafe { libc::sendmsg(stream.as_raw_fd(), &message, flags) })
+        moved(unsafe { libc::sendmsg(socket.as_raw_fd(), &message, flags) })
     }
 
     fn transfer_all(

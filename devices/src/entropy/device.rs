@@ -1,7 +1,7 @@
 use rustix::rand::{GetRandomFlags, getrandom};
 use virtio_bindings::virtio_ids::VIRTIO_ID_RNG;
 
-use crate::{Device, Fault, Identity, Memory, Progress, Queue};
+use crate::{Device, Fault, Identity, Memory, Progress, Queue, queue};
 
 /// A request may be answered in part, and `getrandom` never cuts this many bytes short.
 pub(super) const MAX_ANSWER: usize = 256;
@@ -13,7 +13,14 @@ pub struct Entropy;
 
 impl Device for Entropy {
     fn identity(&self) -> Identity {
-        Identity { name: "entropy", id: VIRTIO_ID_RNG, features: 0, queues: 1, config: Vec::new() }
+        Identity {
+            name: "entropy",
+            id: VIRTIO_ID_RNG,
+            features: 0,
+            queues: 1,
+            queue_size: queue::MAX_SIZE,
+            config: Vec::new(),
+        }
     }
 
     fn serve(&mut self, memory: &Memory, queues: &mut [Queue]) -> Result<Progress, Fault> {

@@ -15,7 +15,7 @@ use virtio_queue::QueueState;
 use vmm_sys_util::eventfd::EventFd;
 
 use crate::backend::{Backend, Handover};
-use crate::{Busy, Device, DeviceFault, Fault, Identity, Memory, queue};
+use crate::{Busy, Device, DeviceFault, Fault, Identity, Memory};
 
 /// The bytes of guest address space that one transport takes.
 pub const WINDOW_SIZE: u64 = 0x1000;
@@ -62,7 +62,7 @@ impl Transport {
         identity.features |= COMMON_FEATURES;
         Ok(Self {
             backend: Arc::new(Backend::new(identity.name, Box::new(device), memory)?),
-            registers: Mutex::new(Registers::new(identity.queues)),
+            registers: Mutex::new(Registers::new(&identity)),
             identity,
         })
     }
@@ -148,7 +148,7 @@ impl Transport {
         let mut registers = self.registers();
         match (registers.status, status) {
             (_, RESET) => {
-                *registers = Registers::new(self.identity.queues);
+                *registers = Registers::new(&self.identity);
                 self.backend.reset()?;
             }
             (RESET, FOUND) | (FOUND, NEGOTIATING) => registers.status = status,
@@ -178,10 +178,10 @@ impl Transport {
 }
 
 impl Registers {
-    fn new(queues: usize) -> Self {
-        let size = queue::MAX_SIZE;
+    fn new(identity: &Identity) -> Self {
+        let size = identity.queue_size;
         let queue = QueueState { max_size: size, size, ..QueueState::default() };
-        Self { queues: vec![queue; queues], ..Self::default() }
+        Self { queues: vec![queue; identity.queues], ..Self::default() }
     }
 
     fn queue(&mut self) -> Option<&mut QueueState> {

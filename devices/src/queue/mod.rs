@@ -38,7 +38,7 @@ impl Queue {
     pub(crate) fn new(state: QueueState, memory: &Memory) -> Result<Self, Fault> {
         let rings = virtio_queue::Queue::try_from(state).map_err(|error| match error {
             virtio_queue::Error::InvalidSize => {
-                Fault::Malformed("its size is not a power of two up to 256")
+                Fault::Malformed("its size is not a power of two up to the most offered")
             }
             _ => Fault::Malformed("a ring is misaligned"),
         })?;

@@ -8,7 +8,7 @@ use virtio_bindings::virtio_ids::VIRTIO_ID_VSOCK;
 use super::connection::{Connection, Ports};
 use super::packet::{GUEST_CID, HEADER_LEN, HOST_CID, Header, TYPE_STREAM, op};
 use super::stream::Stream;
-use crate::{Buffers, Device, Fault, Identity, Memory, Progress, Queue};
+use crate::{Buffers, Device, Fault, Identity, Memory, Progress, Queue, queue};
 
 const MAX_CONNECTIONS: usize = 1024;
 pub(super) const MAX_REFUSALS: usize = 256;
@@ -141,7 +141,14 @@ impl Vsock {
 impl Device for Vsock {
     fn identity(&self) -> Identity {
         let config = GUEST_CID.to_le_bytes().to_vec();
-        Identity { name: "vsock", id: VIRTIO_ID_VSOCK, features: 0, queues: 3, config }
+        Identity {
+            name: "vsock",
+            id: VIRTIO_ID_VSOCK,
+            features: 0,
+            queues: 3,
+            queue_size: queue::MAX_SIZE,
+            config,
+        }
     }
 
     fn serve(&mut self, memory: &Memory, queues: &mut [Queue]) -> Result<Progress, Fault> {

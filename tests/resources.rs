@@ -11,6 +11,7 @@ use caged::{Engine, Isolation};
 struct Held {
     descriptors: usize,
     monitor_threads: usize,
+    network_threads: usize,
     children: String,
     kvm_mappings: usize,
     tasks: usize,
@@ -27,6 +28,7 @@ fn held() -> Held {
         monitor_threads: of_threads("status")
             .filter(|status| status.contains("Seccomp:\t2"))
             .count(),
+        network_threads: of_threads("comm").filter(|name| name.contains("caged-egress")).count(),
         children: of_threads("children").collect(),
         kvm_mappings: maps.matches("kvm").count(),
         tasks: tokio::runtime::Handle::current().metrics().num_alive_tasks(),

@@ -13,7 +13,7 @@ use rustix::mount::{
 use rustix::process::{Resource, Rlimit, chdir, chroot, fchdir, getrlimit, setrlimit};
 use rustix::time::{ClockId, clock_settime};
 
-use crate::{Isolation, sys};
+use crate::Isolation;
 
 const OPEN_FILES: u64 = 65_536;
 
@@ -73,14 +73,13 @@ pub fn set_clock(settings: &Settings) -> Result<()> {
     clock_settime(ClockId::Realtime, settings.time.try_into()?).context("cannot set the clock")
 }
 
-/// Gives the guest its name, its loopback interface and its working folder.
+/// Gives the guest its name and its working folder.
 pub fn configure(settings: &Settings) -> Result<()> {
     let name = &settings.hostname;
     rustix::system::sethostname(name.as_bytes()).context("cannot set the host name")?;
     let hosts = format!("127.0.0.1\tlocalhost\n127.0.1.1\t{name}\n::1\tlocalhost ip6-localhost\n");
     fs::write("/etc/hosts", hosts).context("cannot write /etc/hosts")?;
     fs::write("/etc/hostname", format!("{name}\n")).context("cannot write /etc/hostname")?;
-    sys::socket::raise_loopback().context("cannot bring up the loopback interface")?;
 
     symlink("/proc/self/fd", "/dev/fd")?;
     for (fd, name) in ["stdin", "stdout", "stderr"].into_iter().enumerate() {

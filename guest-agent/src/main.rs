@@ -10,6 +10,7 @@ mod boot;
 mod channel;
 mod confine;
 mod job;
+mod network;
 mod recorder;
 mod supervisor;
 mod sys;
@@ -79,6 +80,7 @@ fn serve(isolation: Isolation, channel: &mut Channel) -> Result<()> {
         boot::set_clock(&settings)?;
     }
     boot::configure(&settings)?;
+    network::configure(&settings)?;
     boot::enter_procfs(isolation)?;
     let (confinement, recorder): (_, Box<dyn Recorder>) = match isolation {
         Isolation::Vm => (Confinement::for_vm()?, Box::new(KernelRecorder::new()?)),

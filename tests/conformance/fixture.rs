@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use caged::{Engine, Event, EventKind, Isolation, Process, Sandbox, SandboxBuilder};
+use caged::{Engine, Event, EventKind, Isolation, Network, Process, Sandbox, SandboxBuilder};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::io::AsyncReadExt;
@@ -30,6 +30,8 @@ impl Host {
 
     pub fn sandbox(&self, isolation: Isolation) -> SandboxBuilder {
         let builder = self.engine.sandbox().isolation(isolation).cpus(1).memory_mib(256);
+        // Only the network suite, which has a namespace of its own, may send traffic.
+        let builder = builder.network(Network::None);
         // An emulated guest can be starved for longer than the default.
         let builder = builder.heartbeat_timeout(Duration::from_secs(120));
         match isolation {

@@ -27,6 +27,9 @@ pub fn for_tests() -> Packages {
     missing(&[
         ("cpio", "cpio"),
         ("erofs-utils", "fsck.erofs"),
+        ("iproute2", "ip"),
+        ("openssl", "openssl"),
+        ("tshark", "tshark"),
         ("uidmap", "newuidmap"),
         ("util-linux", "setpriv"),
     ])
@@ -45,7 +48,13 @@ pub fn for_lab() -> Packages {
 }
 
 pub fn for_peers() -> Packages {
-    missing(&[("bubblewrap", "bwrap"), ("qemu-system-x86", "qemu-system-x86_64")])
+    missing(&[
+        ("bubblewrap", "bwrap"),
+        ("iproute2", "ip"),
+        ("passt", "pasta"),
+        ("slirp4netns", "slirp4netns"),
+        ("qemu-system-x86", "qemu-system-x86_64"),
+    ])
 }
 
 /// Takes pairs of a package and a program or absolute path that it installs.

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use caged::Isolation;
-use clap::{Args, Parser, Subcommand};
+use caged::{Isolation, Network};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 
 /// Runs commands in a sandbox, and keeps a signed record of what they did.
 #[derive(Parser)]
@@ -84,6 +84,15 @@ pub struct RunArgs {
     /// The writable disk in GiB, from 1 to 50 [default: 5]
     #[arg(long, value_name = "SIZE", value_parser = disk_gib)]
     pub disk: Option<u32>,
+    /// What the sandbox may reach [default: full, or allowlist if one is given]
+    #[arg(long, value_name = "MODE")]
+    network: Option<Mode>,
+    /// Names, *.names, addresses or CIDR ranges, each with an optional :port; join them with commas
+    #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
+    allowlist: Option<Vec<String>>,
+    /// Write the sandbox's frames to this file, for tshark or Wireshark
+    #[arg(long, value_name = "FILE")]
+    pub pcap: Option<PathBuf>,
     /// Variables for the command; repeat it, or join them with commas
     #[arg(long, value_name = "NAME=VALUE", value_parser = variables)]
     pub env: Vec<Variables>,
@@ -103,6 +112,13 @@ pub struct RunArgs {
     pub command: Vec<OsString>,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Mode {
+    Full,
+    Allowlist,
+    None,
+}
+
 /// Flags that Caged's other clients know. Naming them tells a gap from a typing error.
 #[derive(Args)]
 #[command(next_help_heading = None)]
@@ -110,11 +126,7 @@ struct Unsupported {
     #[arg(long, hide = true)]
     agents: Option<String>,
     #[arg(long, hide = true)]
-    allowlist: Option<String>,
-    #[arg(long, hide = true)]
     budget: Option<String>,
-    #[arg(long, hide = true)]
-    network: Option<String>,
     #[arg(long, hide = true)]
     packages: Option<String>,
     #[arg(long, hide = true)]
@@ -126,11 +138,27 @@ struct Unsupported {
 }
 
 impl RunArgs {
+    pub fn network(&self) -> Result<Option<Network>> {
+        Ok(Some(match (self.network, &self.allowlist) {
+            (None, None) => return Ok(None),
+            (Some(Mode::Full), None) => Network::Full,
+            (Some(Mode::None), None) => Network::None,
+            (None | Some(Mode::Allowlist), Some(entries)) => {
+                Network::allowlist(entries.iter().filter(|entry| !entry.trim().is_empty()))
+            }
+            (Some(Mode::Allowlist), None) => {
+                bail!("that mode needs hosts; name them with --allowlist")
+            }
+            (Some(_), Some(_)) => {
+                bail!("--allowlist means the mode allowlist; leave --network out")
+            }
+        }))
+    }
+
     pub fn check_supported(&self) -> Result<()> {
         let flags = &self.unsupported;
         let given = [
             ("--agents", &flags.agents),
-            ("--allowlist", &flags.allowlist),
             ("--budget", &flags.budget),
             ("--packages", &flags.packages),
             ("--repo", &flags.repo),
@@ -139,10 +167,6 @@ impl RunArgs {
         if let Some((flag, _)) = given.into_iter().find(|(_, value)| value.is_some()) {
             bail!("{flag} is not supported yet; leave it out");
         }
-        ensure!(
-            flags.network.as_deref().is_none_or(|mode| mode == "none"),
-            "a network is not supported yet; use `--network none`, or leave it out"
-        );
         ensure!(
             flags.timeout.is_none(),
             "an idle --timeout is not supported yet; to limit the command, use --time-limit"
@@ -171,7 +195,7 @@ pub struct ReplayArgs {
     /// A session, a sandbox or a name
     #[arg(default_value = "last")]
     pub id: String,
-    /// List each of git's changes to its own files, instead of counting them
+    /// Also list IPv6 lookups, and each of git's changes to its own files
     #[arg(long)]
     pub all: bool,
     /// Print every event as a line of JSON

@@ -84,14 +84,5 @@ pub async fn verify(engine: &Engine, args: &VerifyArgs, out: &mut impl Write) ->
 fn read_receipt(path: &Path) -> Result<Receipt> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_RECEIPT_BYTES).read_to_end(&mut bytes)?;
-    // An editor may have added a byte order mark, and PowerShell's `>` writes UTF-16.
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let json = match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    };
-    Ok(json.parse()?)
+    Ok(Receipt::from_saved(&bytes)?)
 }

@@ -65,6 +65,9 @@ impl Listing {
             EventKind::Command if data["phase"] == "start" => ("run", self.start(&event)),
             EventKind::Command => ("end", self.end(&event)),
             EventKind::FileOp => (string(&data["operation"]), self.file(data)),
+            // Most lookups come with a twin for IPv6, which is always answered empty.
+            EventKind::Network if self.fold && data["query"] == "AAAA" => return Ok(()),
+            EventKind::Network => network(&event),
             EventKind::Lifecycle => ("sandbox", lifecycle(data)),
             EventKind::Error => ("error", string(&data["message"]).to_owned()),
             other => (other.as_str(), data.to_string()),
@@ -164,11 +167,46 @@ impl Listing {
     }
 }
 
+fn network(event: &Event) -> (&'static str, String) {
+    let data = &event.data;
+    let (protocol, host) = (string(&data["protocol"]), string(&data["host"]));
+    let what = match (data["query"].as_str(), data["port"].as_u64()) {
+        (Some(query), _) => format!("{host} {query}"),
+        (None, Some(port)) => format!("{protocol} {host}:{port}"),
+        (None, None) => host.to_owned(),
+    };
+    let label = if protocol == "dns" { "lookup" } else { "connect" };
+    match (data["reason"].as_str(), data["error"].as_str(), data["address"].as_str()) {
+        (Some(reason), ..) => {
+            ("denied", format!("{what}: {reason} (rule: {})", string(&data["rule"])))
+        }
+        (_, error, Some(address)) => {
+            let took = event.duration.map_or("still open".into(), text::duration);
+            let error = error.map(|error| format!(", {error}")).unwrap_or_default();
+            let (sent, received) = (&data["bytes_sent"], &data["bytes_received"]);
+            (
+                label,
+                format!("{what}: {sent} bytes out, {received} in, {took}{error}  [at {address}]"),
+            )
+        }
+        (_, Some(error), _) => (label, format!("{what}: {error}")),
+        _ => (label, what),
+    }
+}
+
 fn lifecycle(data: &Value) -> String {
-    let state = string(&data["state"]);
-    let Some(isolation) = data["isolation"].as_str() else { return state.to_owned() };
-    let (template, cpus, memory) = (string(&data["template"]), &data["cpus"], &data["memory_mb"]);
-    format!("{state}: {isolation}, {template}, {cpus} CPU, {memory} MiB")
+    let machine = data["isolation"].as_str().map(|isolation| {
+        let (template, cpus, memory) =
+            (string(&data["template"]), &data["cpus"], &data["memory_mb"]);
+        format!("{isolation}, {template}, {cpus} CPU, {memory} MiB")
+    });
+    let network = data["network_mode"].as_str().map(|mode| {
+        let entries = data["allowlist"].as_array().into_iter().flatten().map(string);
+        ["network", mode].into_iter().chain(entries).collect::<Vec<_>>().join(" ")
+    });
+    let details: Vec<_> = machine.into_iter().chain(network).collect();
+    let colon = if details.is_empty() { "" } else { ": " };
+    format!("{}{colon}{}", string(&data["state"]), details.join(", "))
 }
 
 fn base_name(path: &str) -> &str {

@@ -17,6 +17,11 @@ pub enum Error {
          `sudo sysctl -w {setting}={value}`"
     )]
     Restricted { setting: &'static str, value: &'static str },
+    #[error(
+        "a container's network needs /dev/net/tun ({0}); run `sudo modprobe tun` and \
+         `sudo chmod 666 /dev/net/tun`, which is its usual mode"
+    )]
+    NoTap(io::Error),
     #[error("the container launcher failed: {0}")]
     Launcher(String),
     #[error("cannot run the container launcher: {0}")]

@@ -1,8 +1,7 @@
 //! Runs the embedded launcher.
 
 use std::fs::File;
-use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
@@ -12,13 +11,10 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use caged_binaries::SealedFile;
-use caged_launcher::Plan;
+use caged_launcher::{Plan, packet};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::net::{
-    self, AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown,
-    SocketFlags, SocketType,
-};
+use rustix::net::{self, AddressFamily, Shutdown, SocketFlags, SocketType};
 
 use crate::Error;
 
@@ -55,7 +51,8 @@ impl Launcher {
             None,
         )?;
         let agent = socket.as_ref().map(|_| AGENT.get(|| caged_binaries::AGENT)).transpose()?;
-        send_plan(&lifeline, plan, agent)?;
+        let plan = caged_protocol::encode(plan).map_err(io::Error::other)?;
+        packet::send(&lifeline, &plan, agent.map(AsFd::as_fd))?;
 
         let log = File::from(memfd_create("caged-container-log", MemfdFlags::CLOEXEC)?);
         let program = LAUNCHER.get(|| caged_binaries::LAUNCHER)?;
@@ -73,6 +70,11 @@ impl Launcher {
         Ok(Self { process: Mutex::new(process), lifeline, log })
     }
 
+    /// Takes the descriptor that the launcher has sent back.
+    pub fn take_descriptor(&self) -> Option<OwnedFd> {
+        packet::receive(&self.lifeline, &mut [0]).ok()?.1
+    }
+
     fn wait(&self) -> bool {
         let mut process = self.process.lock().unwrap_or_else(PoisonError::into_inner);
         process.wait().is_ok_and(|status| status.success())
@@ -85,7 +87,7 @@ impl Launcher {
     }
 
     pub fn log(&self, patience: Duration) -> String {
-        let exited = &mut [PollFd::new(&self.lifeline, PollFlags::IN)];
+        let exited = &mut [PollFd::new(&self.lifeline, PollFlags::RDHUP)];
         // However the wait ends, what is there is all there is to show.
         let _ = poll(exited, Some(&Timespec::try_from(patience).unwrap_or_default()));
         let mut log = vec![0; MAX_LOG_BYTES];
@@ -98,14 +100,4 @@ impl Drop for Launcher {
     fn drop(&mut self) {
         self.stop();
     }
-}
-
-fn send_plan(socket: &OwnedFd, plan: &Plan, agent: Option<&File>) -> io::Result<()> {
-    let packet = caged_protocol::encode(plan).map_err(io::Error::other)?;
-    let agent = agent.map(AsFd::as_fd);
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut attached = SendAncillaryBuffer::new(&mut space);
-    attached.push(SendAncillaryMessage::ScmRights(agent.as_slice()));
-    net::sendmsg(socket, &[IoSlice::new(&packet)], &mut attached, SendFlags::NOSIGNAL)?;
-    Ok(())
 }

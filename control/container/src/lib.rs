@@ -11,6 +11,7 @@ mod ids;
 mod launcher;
 
 use std::fs;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
@@ -38,6 +39,8 @@ pub struct Spec<'a> {
     pub folder: &'a Path,
     /// What it may use.
     pub limits: Limits,
+    /// Whether it has an Ethernet interface. See [`check_tap`].
+    pub tap: bool,
 }
 
 /// A running container. Dropping it, or this process's death, kills everything inside.
@@ -53,9 +56,14 @@ impl Container {
         fs::create_dir(spec.folder).on("create", spec.folder)?;
         let folder = files::create_layer(spec.folder)?;
         let (cgroups, unenforced) = cgroup::create(spec.name, spec.limits, spec.folder)?;
-        let action = Action::Run { image: spec.image.to_owned(), cgroups };
+        let action = Action::Run { image: spec.image.to_owned(), cgroups, tap: spec.tap };
         let launcher = Launcher::start(&Plan { ids: spec.ids, folder, action }, Some(socket))?;
         Ok(Self { launcher, unenforced })
+    }
+
+    /// Takes the host's end of its interface. It is there once the agent has spoken.
+    pub fn take_tap(&self) -> Option<OwnedFd> {
+        self.launcher.take_descriptor()
     }
 
     /// The limits that this host gives no means to enforce.
@@ -72,6 +80,16 @@ impl Container {
     pub fn log(&self, patience: Duration) -> String {
         self.launcher.log(patience)
     }
+}
+
+/// Whether this user can give a container a network interface.
+pub fn check_tap() -> Result<(), Error> {
+    fs::File::options()
+        .read(true)
+        .write(true)
+        .open(caged_launcher::TUN)
+        .map(drop)
+        .map_err(Error::NoTap)
 }
 
 /// Builds and removes an empty container in the new folder `scratch`, to see whether this host can.

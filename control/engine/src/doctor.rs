@@ -66,6 +66,20 @@ pub(crate) fn examine(state: &State) -> Result<Vec<Check>> {
             probed.map(|()| "containers can run".into()).map_err(|error| error.to_string());
         checks.push(check("namespaces", container_fault, probed));
     }
+    let tap = caged_container::check_tap().map_err(|error| error.to_string());
+    checks.push(check(
+        "tap",
+        Health::Warning,
+        tap.map(|()| "containers can have a network".into()),
+    ));
+    let route = state.operator.settings.proxy.as_ref().map_or("directly", |_| "through the proxy");
+    let egress =
+        state.operator.permit(&caged_egress::Policy::Full).map_err(|error| error.to_string());
+    checks.push(check(
+        "egress",
+        Health::Error,
+        egress.map(|()| format!("sandboxes go out {route}")),
+    ));
     checks.push(check("cgroups", Health::Warning, cgroups()));
     Ok(checks)
 }

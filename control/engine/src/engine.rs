@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use caged_images::{Cache, Image};
 
+use crate::config::Config;
 use crate::error::{Error, OnPath, Result};
 use crate::home::{self, Home};
+use crate::network::{self, Operator, Shield};
 use crate::progress::{self, Progress, Reporter};
 use crate::record::Record;
 use crate::util::blocking;
@@ -25,15 +27,17 @@ pub(crate) struct State {
     pub home: Home,
     pub cache: Cache,
     pub record: Arc<Record>,
+    pub operator: Operator,
     pub progress: Reporter,
 }
 
-/// Settings for an [`Engine`].
+/// Settings for an [`Engine`]. Those for the network add to `config.toml` in the state folder.
 #[must_use]
 pub struct EngineBuilder {
     home: Option<PathBuf>,
     cache: Option<PathBuf>,
     progress: Reporter,
+    network: network::Options,
 }
 
 impl EngineBuilder {
@@ -56,6 +60,31 @@ impl EngineBuilder {
         self
     }
 
+    /// Lets sandboxes reach a name, address or range that is not public, if their own mode allows.
+    /// It is written as an allowlist entry.
+    pub fn allow_private(mut self, entry: impl Into<String>) -> Self {
+        self.network.allow_private.push(entry.into());
+        self
+    }
+
+    /// Sends connections for `name:port` to `address:port`, which need not be public.
+    pub fn route(mut self, from: impl Into<String>, to: impl Into<String>) -> Self {
+        self.network.routes.push((from.into(), to.into()));
+        self
+    }
+
+    /// Has sandboxes trust the certificates in this file, beside those that the host trusts.
+    pub fn extra_ca(mut self, path: impl Into<PathBuf>) -> Self {
+        self.network.extra_ca.push(path.into());
+        self
+    }
+
+    /// The upstream proxy, instead of `HTTPS_PROXY` and `NO_PROXY`. An empty `url` means none.
+    pub fn proxy(mut self, url: impl Into<String>, no_proxy: impl Into<String>) -> Self {
+        self.network.proxy = Some((url.into(), no_proxy.into()));
+        self
+    }
+
     /// Opens the state folder, creating it if need be, and cleans up after processes that died.
     pub fn open(self) -> Result<Engine> {
         let unset = |name| Error::Invalid(format!("there is no home folder; set {name}"));
@@ -64,8 +93,9 @@ impl EngineBuilder {
         let cache = cache.ok_or_else(|| unset("CAGED_CACHE"))?;
         let cache = Cache::new(std::path::absolute(&cache).on("use the cache", &cache)?);
         let home = Home::open(&home)?;
+        let operator = Operator::new(&Config::read(home.path())?, self.network)?;
         let record = Arc::new(Record::open(home.path())?);
-        let state = State { home, cache, record, progress: self.progress };
+        let state = State { home, cache, record, operator, progress: self.progress };
         state.recover()?;
         Ok(Engine(Arc::new(state)))
     }
@@ -79,12 +109,23 @@ impl Engine {
 
     /// Starts from the default settings.
     pub fn builder() -> EngineBuilder {
-        EngineBuilder { home: None, cache: None, progress: Arc::new(|_| {}) }
+        EngineBuilder {
+            home: None,
+            cache: None,
+            progress: Arc::new(|_| {}),
+            network: Default::default(),
+        }
     }
 
     /// Describes a new sandbox.
     pub fn sandbox(&self) -> SandboxBuilder {
         SandboxBuilder::new(self.clone())
+    }
+
+    /// Keeps sandboxes from this port on every address of the host's, whatever routes and private
+    /// addresses are allowed. Call it before serving anything there that controls sandboxes.
+    pub fn shield_port(&self, port: u16) -> Shield {
+        Shield::raise(&self.0.operator.settings, port)
     }
 
     /// Up to `limit` sessions, the newest first, after skipping `offset`.

@@ -27,11 +27,6 @@ pub struct Home {
 impl Home {
     pub fn open(path: &Path) -> Result<Self> {
         let path = path::absolute(path).on("use the state folder", path)?;
-        let config = path.join("config.toml");
-        if config.exists() {
-            let config = config.display();
-            return Err(Error::Unsupported(format!("{config} is not supported yet; move it away")));
-        }
         let sandboxes = path.join("sandboxes");
         create_private(&sandboxes).on("create the state folder", &path)?;
         Ok(Self { path, sandboxes })

@@ -10,6 +10,7 @@
 //!
 //! The asynchronous calls need a Tokio runtime with I/O and time enabled.
 
+mod config;
 mod doctor;
 mod engine;
 mod error;
@@ -17,6 +18,7 @@ mod guest;
 mod home;
 mod isolation;
 mod machine;
+mod network;
 mod progress;
 mod record;
 mod sandbox;
@@ -26,9 +28,10 @@ pub use doctor::{Check, Health};
 pub use engine::{Engine, EngineBuilder};
 pub use error::Error;
 pub use isolation::Isolation;
+pub use network::{Network, Shield};
 pub use progress::Progress;
 pub use record::{Event, EventKind, Events, Receipt, Session, SessionStatus, Source};
 pub use sandbox::{
-    Command, ExitStatus, FileInfo, FileKind, Output, OutputStream, Process, Sandbox,
+    Command, Connection, ExitStatus, FileInfo, FileKind, Output, OutputStream, Process, Sandbox,
     SandboxBuilder, StartTimes, Stdin,
 };

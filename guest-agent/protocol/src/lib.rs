@@ -22,7 +22,7 @@ use std::time::Duration;
 pub use frame::{Decoder, FrameError, Message, encode};
 pub use observation::{Changes, FileAction, Launch, Observation, ProgramId, text};
 pub use report::{FileInfo, FileKind, LaunchError, Report, Status};
-pub use request::{Exec, FileTask, Request, Settings, Task, TerminalSize};
+pub use request::{Exec, FileTask, Interface, Request, Settings, Task, TerminalSize};
 use serde::{Deserialize, Serialize};
 
 /// Raised by any change that an older peer would misread.
@@ -33,6 +33,9 @@ pub const VSOCK_PORT: u32 = 1024;
 
 /// The first argument of an agent that runs in a container, where its standard input is the socket.
 pub const CONTAINER_FLAG: &str = "--container";
+
+/// Where the guest keeps the certificates that it trusts.
+pub const TRUST_STORE: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 /// The bytes of one stream that may be in flight.
 pub const WINDOW: usize = 256 << 10;

@@ -1,6 +1,7 @@
 //! What the host asks of the agent.
 
 use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -53,10 +54,27 @@ pub struct Settings {
     pub hostname: String,
     /// A folder to create, for commands to start in.
     pub workdir: OsString,
+    /// How to set up `eth0`, if there is one.
+    pub interface: Option<Interface>,
+    /// The certificates that the host trusts, each in PEM.
+    pub roots: Vec<String>,
     /// Globs over absolute paths. Reads of matching files are reported.
     pub sensitive_paths: Vec<String>,
     /// Names of folders under which changes are counted instead of listed.
     pub summarised_folders: Vec<String>,
+}
+
+/// The guest's link to the host.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Interface {
+    /// The guest's address.
+    pub address: Ipv4Addr,
+    /// The mask of its network.
+    pub netmask: Ipv4Addr,
+    /// Its router and name server.
+    pub gateway: Ipv4Addr,
+    /// The longest packet.
+    pub mtu: u16,
 }
 
 /// What a job does.
@@ -66,6 +84,8 @@ pub enum Task {
     Exec(Exec),
     /// Works on a file for the host, unrecorded. The exit code is 0 or an `errno`.
     File(FileTask),
+    /// Joins standard input and output to the first of these TCP addresses that accepts.
+    Connect(Vec<SocketAddr>),
 }
 
 /// A program to run.

@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::net::TcpStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use caged_protocol::{Exec, LaunchError, Task, encode};
 use rustix::process::{ioctl_tiocsctty, setsid};
 
-use super::{errno, files};
+use super::{errno, files, port};
 use crate::confine::Confinement;
 use crate::recorder::Recorder;
 use crate::sys::process::reset_signals;
@@ -22,6 +23,13 @@ pub fn run(task: &Task, mut gate: File, confinement: &Confinement, recorder: &dy
             drop(gate);
             return files::run(task).map_or_else(|error| errno(&error), |()| 0);
         }
+        (Ok(()), Task::Connect(addresses)) => match TcpStream::connect(addresses.as_slice()) {
+            Ok(socket) => {
+                drop(gate);
+                return port::relay(&socket).map_or_else(|error| errno(&error), |()| 0);
+            }
+            Err(error) => LaunchError::Setup(errno(&error)),
+        },
     };
     if let Ok(frame) = encode(&error) {
         // If this fails too, the host still gets the exit code.

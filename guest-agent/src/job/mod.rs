@@ -2,6 +2,7 @@
 
 mod child;
 mod files;
+mod port;
 mod stdio;
 mod streams;
 
@@ -51,7 +52,7 @@ impl Job {
     ) -> Result<Self, LaunchError> {
         let exec = match task {
             Task::Exec(exec) => Some(exec),
-            Task::File(_) => None,
+            Task::File(_) | Task::Connect(_) => None,
         };
         let terminal = exec.and_then(|exec| exec.terminal);
         let mut launch = || -> io::Result<Self> {

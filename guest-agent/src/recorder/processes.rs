@@ -12,7 +12,7 @@ pub enum Origin {
     Workload,
     /// A job's first process, before it has executed the program that the host asked for.
     Requested,
-    /// A file transfer, which the host records itself.
+    /// Work for the host, such as a file transfer. It is not the workload's.
     Transfer,
 }
 

@@ -8,7 +8,8 @@ use std::io;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use caged::{Engine, Error, ExitStatus, Sandbox, SandboxBuilder, SessionStatus};
+use caged::{Engine, Error, Events, ExitStatus, Sandbox, SandboxBuilder, SessionStatus};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::signals::Signals;
 use self::terminal::RawMode;
@@ -23,14 +24,22 @@ const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 pub async fn run(engine: &Engine, args: RunArgs, progress: &ProgressLine) -> Result<ExitCode> {
-    let sandbox = progress.during(describe(engine, &args).create()).await?;
+    // Each connection takes a descriptor, and a sandbox gets only a share of those allowed.
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })
+        .context("cannot raise the limit on open files")?;
+    let sandbox = progress.during(describe(engine, &args)?.create()).await?;
     if !sandbox.notices().is_empty() {
         text::say(&sandbox.notices().join("; "));
     }
     // Until here a signal may kill us as usual. From here on it is for the command.
     let mut signals = Signals::new().context("cannot handle signals")?;
-    let outcome = execute(&sandbox, &args, &mut signals).await;
-    let receipt = sandbox.destroy().await?;
+    let run = async {
+        let outcome = execute(&sandbox, &args, &mut signals).await;
+        (outcome, sandbox.destroy().await)
+    };
+    let ((outcome, receipt), refusals) = tokio::join!(run, refusals(sandbox.events()));
+    let receipt = receipt?;
 
     let code = match &outcome {
         Ok(status) if status.timed_out() => {
@@ -46,6 +55,9 @@ pub async fn run(engine: &Engine, args: RunArgs, progress: &ProgressLine) -> Res
     if outcome.is_ok() && receipt.status() == SessionStatus::Failed {
         text::say("the sandbox failed after its command; `caged replay` says why");
     }
+    if let Some(refusals) = refusals {
+        text::say(&refusals);
+    }
     // The command's exit code matters more than a closed standard error.
     let _ = record::write_receipt(&mut io::stderr(), &receipt);
     if let Some(signal) = outcome.ok().and_then(ExitStatus::signal) {
@@ -54,7 +66,7 @@ pub async fn run(engine: &Engine, args: RunArgs, progress: &ProgressLine) -> Res
     Ok(ExitCode::from(code))
 }
 
-fn describe(engine: &Engine, args: &RunArgs) -> SandboxBuilder {
+fn describe(engine: &Engine, args: &RunArgs) -> Result<SandboxBuilder> {
     fn set<T>(
         builder: SandboxBuilder,
         values: impl IntoIterator<Item = T>,
@@ -71,8 +83,10 @@ fn describe(engine: &Engine, args: &RunArgs) -> SandboxBuilder {
     let builder = set(builder, args.disk, SandboxBuilder::disk_gib);
     let builder = set(builder, &args.workdir, SandboxBuilder::workdir);
     let builder = set(builder, &args.sensitive, SandboxBuilder::sensitive_path);
+    let builder = set(builder, args.network()?, SandboxBuilder::network);
+    let builder = set(builder, &args.pcap, SandboxBuilder::pcap);
     let variables = args.env.iter().flat_map(|list| &list.0);
-    set(builder, variables, |builder, (name, value)| builder.env(name, value))
+    Ok(set(builder, variables, |builder, (name, value)| builder.env(name, value)))
 }
 
 async fn execute(sandbox: &Sandbox, args: &RunArgs, signals: &mut Signals) -> Result<ExitStatus> {
@@ -100,6 +114,24 @@ async fn execute(sandbox: &Sandbox, args: &RunArgs, signals: &mut Signals) -> Re
         finished = finished => finished,
         error = signals.forward(sandbox, &process, raw_mode.as_ref()) => Err(error),
     }
+}
+
+/// Sums up what the network refused. Most tools say only that a connection failed.
+async fn refusals(mut events: Events) -> Option<String> {
+    let (mut first, mut count) = (None, 0u64);
+    while let Ok(Some(event)) = events.next().await {
+        // A refused lookup is followed by a refused connection, which says more.
+        if event.data["allowed"] == false && event.data["protocol"] != "dns" {
+            first = first.or_else(|| event.data["reason"].as_str().map(str::to_owned));
+            count += 1;
+        }
+    }
+    let others = if count > 1 {
+        format!(" ({count} refusals; `caged replay` lists them)")
+    } else {
+        String::new()
+    };
+    Some(format!("the network refused: {}{others}", first?))
 }
 
 fn failure_code(error: &anyhow::Error) -> u8 {

@@ -179,7 +179,10 @@ fn bad_input_gets_one_sentence_and_leaves_nothing() {
         (&["--template", "ubuntu"], "choose from: minimal"),
         (&["--template", "node-22"], "not supported yet"),
         (&["--budget", "5"], "not supported yet"),
-        (&["--network", "full"], "not supported yet"),
+        (&["--network", "allowlist"], "--allowlist"),
+        (&["--network", "none", "--allowlist", "a.test"], "leave --network out"),
+        (&["--allowlist", "a.test,*"], "is not a name"),
+        (&["--pcap", "/nowhere/capture"], "/nowhere/capture"),
         (&["--name", "\x1b[2J"], "not a valid name"),
     ] {
         let (code, stdout, stderr) = split(user.sh(flags, "echo ran").output().unwrap());

@@ -3,6 +3,8 @@
 //! The launcher's standard input is a packet socket. It reads one [`Plan`] there, and ends all
 //! that it started when the socket closes. It says why it failed on standard error.
 
+pub mod packet;
+
 use std::path::PathBuf;
 
 use caged_protocol::Message;
@@ -10,6 +12,9 @@ use serde::{Deserialize, Serialize};
 
 /// How many user and group ids a container has.
 pub const ID_COUNT: u32 = 65_536;
+
+/// The device that makes TAP interfaces.
+pub const TUN: &str = "/dev/net/tun";
 
 /// One run of the launcher.
 #[derive(Debug, Serialize, Deserialize)]
@@ -45,6 +50,8 @@ pub enum Action {
         image: PathBuf,
         /// The control groups to run in.
         cgroups: Cgroups,
+        /// Whether to make a TAP device, and send its descriptor back on standard input.
+        tap: bool,
     },
     /// Unpacks a root file system.
     Unpack {

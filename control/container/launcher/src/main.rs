@@ -11,19 +11,17 @@ mod sys;
 mod unpack;
 
 use std::fs::{self, File};
-use std::io::{self, IoSliceMut, PipeReader, Read, Write};
-use std::mem::MaybeUninit;
+use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use caged_launcher::{Action, Cgroups, Plan};
+use caged_launcher::{Action, Cgroups, Plan, packet};
 use caged_protocol::{Decoder, Message};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::retry_on_intr;
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
 use crate::sys::Forked;
@@ -65,17 +63,10 @@ fn launch() -> Result<ExitCode> {
 }
 
 fn receive_plan() -> Result<(Plan, Option<OwnedFd>)> {
-    let mut packet = vec![0; 4 + Plan::MAX_LEN];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut attached = RecvAncillaryBuffer::new(&mut space);
-    let buffers = &mut [IoSliceMut::new(&mut packet)];
-    let len = recvmsg(io::stdin(), buffers, &mut attached, RecvFlags::CMSG_CLOEXEC)?.bytes;
-    let agent = attached.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
-        _ => None,
-    });
+    let mut bytes = vec![0; 4 + Plan::MAX_LEN];
+    let (len, agent) = packet::receive(io::stdin(), &mut bytes)?;
     let mut decoder = Decoder::default();
-    decoder.push(&packet[..len]);
+    decoder.push(&bytes[..len]);
     Ok((decoder.pop()?.context("no plan arrived")?, agent))
 }
 
@@ -102,7 +93,11 @@ fn inside(plan: &Plan, cgroups: &Cgroups, agent: Option<OwnedFd>, gate: PipeRead
     process::umask(Mode::from(0o022));
 
     match &plan.action {
-        Action::Run { image, .. } => {
+        Action::Run { image, tap, .. } => {
+            if *tap {
+                let tap = sys::create_tap().context("cannot create a TAP device")?;
+                packet::send(io::stdin(), &[0], Some(tap.as_fd()))?;
+            }
             let image = open_folder(image)?;
             become_root(gate)?;
             rootfs::enter(&image)?;

@@ -3,6 +3,7 @@
 #![expect(unsafe_code, reason = "raw system calls")]
 
 use std::ffi::CString;
+use std::fs::File;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::{io, ptr};
 
@@ -48,6 +49,25 @@ pub fn fork_into_namespaces(isolated: bool, cgroup: Option<BorrowedFd<'_>>) -> i
     let pid = check(unsafe { libc::syscall(libc::SYS_clone3, &args, size_of_val(&args)) })?;
     let pid = pid.try_into().map_err(io::Error::other)?;
     Ok(Pid::from_raw(pid).map_or(Forked::Child, Forked::Parent))
+}
+
+/// Makes `eth0` in this network namespace. Each frame on it has a 12-byte `virtio_net_hdr`.
+pub fn create_tap() -> io::Result<File> {
+    const HEADER_LEN: libc::c_int = 12;
+    let tap = File::options().read(true).write(true).open(caged_launcher::TUN)?;
+    // SAFETY: all zeroes is a valid `ifreq`.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    request.ifr_name[..4].copy_from_slice(&b"eth0".map(u8::cast_signed));
+    let flags = libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR;
+    request.ifr_ifru.ifru_flags = flags.try_into().map_err(io::Error::other)?;
+    let (fd, checksums) = (tap.as_raw_fd(), libc::c_ulong::from(libc::TUN_F_CSUM));
+    // SAFETY: these take an `ifreq` to read and write, an `int` to read, and a number.
+    unsafe {
+        check(libc::ioctl(fd, libc::TUNSETIFF, &mut request).into())?;
+        check(libc::ioctl(fd, libc::TUNSETVNETHDRSZ, &HEADER_LEN).into())?;
+        check(libc::ioctl(fd, libc::TUNSETOFFLOAD, checksums).into())?;
+    }
+    Ok(tap)
 }
 
 /// Makes the current control groups look like the root ones.

@@ -86,6 +86,7 @@ impl Driver {
                     silent_ticks = 0;
                     self.handle_batch(report?, reports)?
                 }
+                () = self.log.unattended() => false,
                 _ = ticks.tick() => {
                     silent_ticks = if *paused.borrow() { 0 } else { silent_ticks + 1 };
                     if silent_ticks == patience.saturating_add(1) {
@@ -101,6 +102,9 @@ impl Driver {
             // While this waits, so does the guest: nothing queues up on the host.
             self.log.store().await.map_err(Failure::Record)?;
             self.wakeups.drain(..).for_each(Wakeup::deliver);
+            if self.log.bytes() > u64::from(self.watch.record_mib) << 20 {
+                return Err(Failure::RecordFull(self.watch.record_mib));
+            }
             if stopped {
                 return Ok(());
             }
@@ -127,12 +131,7 @@ impl Driver {
             self.handle(report)?;
             next = reports.pop()?;
         }
-        let limit = self.watch.record_mib;
-        if self.log.bytes() > u64::from(limit) << 20 {
-            Err(Failure::RecordFull(limit))
-        } else {
-            Ok(false)
-        }
+        Ok(false)
     }
 
     fn handle(&mut self, report: Report) -> Result<(), Failure> {

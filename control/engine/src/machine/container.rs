@@ -1,5 +1,6 @@
 //! A sandbox as a container.
 
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -22,16 +23,21 @@ const MAX_TASKS: u32 = 4096;
 pub struct ContainerPlan {
     ids: IdMap,
     tree: PathBuf,
+    tap: bool,
 }
 
 impl ContainerPlan {
     /// Fails on a host without id ranges before it spends time on the `image`.
-    pub fn prepare(state: &State, image: impl FnOnce() -> Result<Image>) -> Result<(Self, Image)> {
+    pub fn prepare(
+        state: &State,
+        tap: bool,
+        image: impl FnOnce() -> Result<Image>,
+    ) -> Result<(Self, Image)> {
         let ids = caged_container::id_map().map_err(Error::isolation)?;
         let image = image()?;
         let trees = state.cache.dir().join("trees");
         let tree = caged_container::unpack(image.tar(), image.id(), ids, &trees);
-        Ok((Self { ids, tree: tree.map_err(Error::isolation)? }, image))
+        Ok((Self { ids, tree: tree.map_err(Error::isolation)?, tap }, image))
     }
 }
 
@@ -52,6 +58,7 @@ impl ContainerMachine {
         let spec = Spec {
             name: id,
             ids: plan.ids,
+            tap: plan.tap,
             image: &plan.tree,
             folder: &folder.container(),
             limits: Limits { cpus: size.cpus, memory_mib: size.memory_mib, tasks: MAX_TASKS },
@@ -77,6 +84,10 @@ pub fn unenforced_notice(limits: &[Limit]) -> Option<String> {
 
 // Not every user has a cgroup freezer, but the agent traces every process anyway.
 impl Machine for ContainerMachine {
+    fn take_frames(&mut self) -> Option<OwnedFd> {
+        self.container.take_tap()
+    }
+
     fn pause(&self) -> Result<()> {
         self.link.freeze()
     }

@@ -4,6 +4,7 @@ mod container;
 mod disk;
 mod vm;
 
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 pub use self::container::{ContainerMachine, ContainerPlan, unenforced_notice};
@@ -16,6 +17,9 @@ const CONSOLE_BYTES: usize = 8 << 10;
 
 /// A running guest, whose agent talks on the socket that it was started with. Every call blocks.
 pub trait Machine: Send + Sync {
+    /// Takes the host's end of the guest's Ethernet link, once its agent has spoken.
+    fn take_frames(&mut self) -> Option<OwnedFd>;
+
     /// Stops all of the workload's processes from running.
     fn pause(&self) -> Result<()>;
 

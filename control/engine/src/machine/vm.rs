@@ -1,6 +1,7 @@
 //! A sandbox as a microVM.
 
 use std::fs::File;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,6 +11,7 @@ use caged_images::Image;
 use caged_protocol::VSOCK_PORT;
 use caged_vmm::{Disk, Vm};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair, sockopt};
 
 use super::{Machine, PostMortem, disk, last_lines};
 use crate::engine::State;
@@ -47,6 +49,7 @@ impl VmPlan {
 pub struct VmMachine {
     vm: Vm,
     disk: PathBuf,
+    frames: Option<OwnedFd>,
 }
 
 impl VmMachine {
@@ -60,6 +63,7 @@ impl VmMachine {
             .get(|| caged_images::initramfs(caged_binaries::AGENT))
             .and_then(File::try_clone)
             .map_err(Error::isolation)?;
+        let (frames, link) = frame_sockets().map_err(Error::isolation)?;
         // The agent expects the image as the first disk, and the writable one as the second.
         Vm::builder(plan.kernel)
             .vcpus(size.cpus)
@@ -68,13 +72,28 @@ impl VmMachine {
             .disk(Disk::read_only(plan.image).map_err(Error::isolation)?)
             .disk(disk::create(&plan.blank_disk, &folder.disk())?)
             .vsock_accept(VSOCK_PORT, socket)
+            .network(link, caged_egress::MTU)
             .boot()
-            .map(|vm| Self { vm, disk: folder.disk() })
+            .map(|vm| Self { vm, disk: folder.disk(), frames: Some(frames) })
             .map_err(Error::isolation)
     }
 }
 
+fn frame_sockets() -> rustix::io::Result<(OwnedFd, OwnedFd)> {
+    let (ours, theirs) =
+        socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+    for socket in [&ours, &theirs] {
+        // The host may grant less. The default holds only three full frames.
+        sockopt::set_socket_send_buffer_size(socket, 1 << 20)?;
+    }
+    Ok((ours, theirs))
+}
+
 impl Machine for VmMachine {
+    fn take_frames(&mut self) -> Option<OwnedFd> {
+        self.frames.take()
+    }
+
     fn pause(&self) -> Result<()> {
         self.vm.pause().map_err(Error::isolation)
     }

@@ -10,6 +10,13 @@ use super::EventKind;
 pub enum Entry {
     Command(Command),
     File(FileOp),
+    Network(Flow),
+    /// A change of policy, in a sandbox that stays in this state.
+    Policy {
+        state: State,
+        #[serde(flatten)]
+        mode: Mode,
+    },
     Error {
         code: Fault,
         message: String,
@@ -27,8 +34,9 @@ impl Entry {
         match self {
             Self::Command(_) => EventKind::Command,
             Self::File(_) => EventKind::FileOp,
+            Self::Network(_) => EventKind::Network,
             Self::Error { .. } => EventKind::Error,
-            Self::Lifecycle { .. } => EventKind::Lifecycle,
+            Self::Lifecycle { .. } | Self::Policy { .. } => EventKind::Lifecycle,
         }
     }
 }
@@ -93,6 +101,8 @@ pub enum Fault {
     RecordingLoss,
     /// The session's events reached their limit.
     RecordFull,
+    /// The network stack, or its capture, stopped.
+    NetworkFailed,
     /// The sandbox's process died.
     Abandoned,
 }
@@ -114,5 +124,29 @@ pub struct Settings {
     pub cpus: u8,
     pub memory_mb: u32,
     pub disk_gb: u32,
+    #[serde(flatten)]
+    pub mode: Mode,
     pub notices: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Mode {
+    pub network_mode: &'static str,
+    pub allowlist: Option<Vec<String>>,
+}
+
+#[derive(Serialize)]
+pub struct Flow {
+    pub protocol: &'static str,
+    pub host: String,
+    pub port: Option<u16>,
+    pub query: Option<String>,
+    pub address: Option<std::net::SocketAddr>,
+    pub allowed: bool,
+    pub rule: Option<&'static str>,
+    pub reason: Option<String>,
+    pub error: Option<String>,
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+    pub open: bool,
 }

@@ -27,7 +27,7 @@ pub struct Event {
     /// When the host learnt of it, by the host's clock.
     #[serde(serialize_with = "rfc3339")]
     pub timestamp: SystemTime,
-    /// How long it took, for the end of a command.
+    /// How long it took, for the end of a command or a flow.
     #[serde(rename = "duration_ms", serialize_with = "milliseconds")]
     pub duration: Option<Duration>,
     /// The details, which the manual's page on the record lists. Text in it may be hostile.
@@ -42,6 +42,8 @@ pub enum EventKind {
     Command,
     /// A file changed, or a sensitive one was read.
     FileOp,
+    /// A flow, a lookup or a denial.
+    Network,
     /// Something failed, or could not be recorded.
     Error,
     /// The sandbox changed state.
@@ -51,6 +53,7 @@ pub enum EventKind {
 named_variants!(EventKind {
     Command = "command",
     FileOp = "file_op",
+    Network = "network",
     Error = "error",
     Lifecycle = "lifecycle",
 });

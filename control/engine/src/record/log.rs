@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::chain::{self, Hash};
 use super::entry::{Command, End, Entry};
@@ -17,6 +17,9 @@ use crate::util::{blocking, lock, new_id};
 
 /// About what a row costs beside its data.
 const ROW_OVERHEAD: u64 = 100;
+
+/// How long events that nobody waits for are gathered into one batch.
+const GATHERING: Duration = Duration::from_millis(20);
 
 /// Names an event that was pushed.
 #[derive(Clone, Copy)]
@@ -34,6 +37,7 @@ pub struct Log {
     storing: Mutex<()>,
     /// Wakes followers at each batch. It turns true after the last.
     stored: watch::Sender<bool>,
+    unattended: Notify,
 }
 
 struct Chain {
@@ -79,6 +83,7 @@ impl Log {
             chain: Mutex::new(Chain { claims, head, pending: Vec::new(), bytes: 0 }),
             storing: Mutex::new(()),
             stored: watch::Sender::new(false),
+            unattended: Notify::new(),
         }
     }
 
@@ -94,6 +99,23 @@ impl Log {
     /// Adds an event, for the next [`Self::store`]. A closed session takes none.
     pub fn push(&self, source: Source, entry: &Entry) -> Stamp {
         self.push_timed(source, entry, None)
+    }
+
+    /// Adds an event for a caller that cannot wait for it to be stored.
+    pub fn push_unattended(&self, source: Source, entry: &Entry, duration: Option<Duration>) {
+        self.push_timed(source, entry, duration);
+        self.unattended.notify_one();
+    }
+
+    /// Returns when such events are due to be stored. If it is cancelled, store them at once.
+    pub async fn unattended(&self) {
+        self.unattended.notified().await;
+        tokio::time::sleep(GATHERING).await;
+    }
+
+    /// How many events are not stored yet.
+    pub fn pending(&self) -> usize {
+        lock(&self.chain).pending.len()
     }
 
     /// Adds the end of the command that `start` began.

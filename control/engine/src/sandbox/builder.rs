@@ -7,18 +7,25 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use caged_protocol::TRUST_STORE;
+
 use super::{Sandbox, start};
 use crate::error::{Error, Result};
 use crate::guest::Watch;
 use crate::record::LAST;
-use crate::{Engine, Isolation};
+use crate::{Engine, Isolation, Network};
 
 pub(crate) const DEFAULT_TEMPLATE: &str = "minimal";
 
-const ENVIRONMENT: [(&str, &str); 3] = [
+const ENVIRONMENT: [(&str, &str); 7] = [
     ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
     ("HOME", "/root"),
     ("LANG", "C.UTF-8"),
+    // These tools bring roots of their own, which lack the host's.
+    ("NODE_EXTRA_CA_CERTS", TRUST_STORE),
+    ("PIP_CERT", TRUST_STORE),
+    ("REQUESTS_CA_BUNDLE", TRUST_STORE),
+    ("SSL_CERT_FILE", TRUST_STORE),
 ];
 
 const SENSITIVE_PATHS: [&str; 12] = [
@@ -69,6 +76,8 @@ pub struct SandboxBuilder {
     pub(super) template: String,
     pub(super) kernel: Option<PathBuf>,
     pub(super) size: Size,
+    pub(super) network: Option<Network>,
+    pub(super) pcap: Option<PathBuf>,
     pub(super) env: Vec<(OsString, OsString)>,
     pub(super) workdir: PathBuf,
     pub(super) sensitive_paths: Vec<String>,
@@ -85,6 +94,8 @@ impl SandboxBuilder {
             isolation: Isolation::Vm,
             template: DEFAULT_TEMPLATE.into(),
             kernel: None,
+            network: None,
+            pcap: None,
             size: Size { cpus: 2, memory_mib: 512, disk_gib: 5 },
             env: ENVIRONMENT.map(|(name, value)| (name.into(), value.into())).into(),
             workdir: "/workspace".into(),
@@ -138,8 +149,21 @@ impl SandboxBuilder {
         self
     }
 
-    /// Sets a variable for every command. `PATH`, `HOME` and `LANG` have defaults; nothing comes
-    /// from this process's own environment.
+    /// What it may reach. The default is [`Network::Full`] or, with a notice, nothing for a
+    /// container whose user cannot make a TAP device.
+    pub fn network(mut self, network: Network) -> Self {
+        self.network = Some(network);
+        self
+    }
+
+    /// Writes every frame to and from the guest to this file, in pcap format, up to 4 GiB.
+    pub fn pcap(mut self, path: impl Into<PathBuf>) -> Self {
+        self.pcap = Some(path.into());
+        self
+    }
+
+    /// Sets a variable for every command. `PATH`, `HOME`, `LANG` and those that name the trust store
+    /// have defaults; nothing comes from this process's own environment.
     pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
         self.env.push((name.as_ref().into(), value.as_ref().into()));
         self

@@ -1,8 +1,9 @@
 //! A running sandbox's changes of state, and its one way to end.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use caged_egress::{Egress, Policy};
 use caged_protocol::Request;
 use tokio::sync::watch;
 
@@ -13,7 +14,7 @@ use crate::machine::Machine;
 use crate::record::Log;
 use crate::record::entry::{Entry, Fault, State};
 use crate::util::{blocking, lock};
-use crate::{Receipt, SessionStatus, Source};
+use crate::{Receipt, SessionStatus, Source, network};
 
 /// How long a guest that hung up gets to finish dying, so that its console is complete.
 const DYING_PATIENCE: Duration = Duration::from_secs(3);
@@ -21,9 +22,13 @@ const DYING_PATIENCE: Duration = Duration::from_secs(3);
 /// How long a guest gets to report its last events.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
 
+/// How long what a program sent just before its end gets to leave the guest.
+const UPLOAD_PATIENCE: Duration = Duration::from_secs(5);
+
 /// What a sandbox holds on the host. The machine must go before the folder that it uses.
 pub struct Resources {
     pub machine: Box<dyn Machine>,
+    pub egress: Option<Egress>,
     pub folder: SandboxFolder,
 }
 
@@ -96,6 +101,16 @@ impl Lifecycle {
         let unasked = || Failure::Protocol("a stop that nobody asked for".into());
         let outcome =
             outcome.and_then(|()| self.destroying.borrow().then_some(()).ok_or_else(unasked));
+        let uploading = || {
+            lock(&self.resources)
+                .as_ref()
+                .and_then(|held| held.egress.as_ref())
+                .is_some_and(Egress::is_uploading)
+        };
+        let give_up = Instant::now() + UPLOAD_PATIENCE;
+        while outcome.is_ok() && uploading() && Instant::now() < give_up {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
         // `destroy` tries again whatever failed here, and has a caller to tell.
         let _ =
             blocking(move || self.end(outcome.err().as_ref(), || driver.end_unfinished())).await;
@@ -143,6 +158,25 @@ impl Lifecycle {
         .await
     }
 
+    pub async fn set_policy(self: &Arc<Self>, policy: Policy) -> Result<()> {
+        let life = Arc::clone(self);
+        blocking(move || {
+            let resources = lock(&life.resources);
+            life.link.check_alive()?;
+            let egress = resources.as_ref().and_then(|resources| resources.egress.as_ref());
+            if egress.is_none() && policy != Policy::None {
+                let why = "this container was made without a network; `caged doctor` says why";
+                return Err(Error::Unsupported(why.into()));
+            }
+            // First, so that the record has the change ahead of the flows that it cuts.
+            let state = if *life.paused.borrow() { State::Paused } else { State::Running };
+            life.log.push(Source::Host, &Entry::Policy { state, mode: network::describe(&policy) });
+            egress.inspect(|egress| egress.set_policy(policy));
+            life.log.store_blocking().map(drop)
+        })
+        .await
+    }
+
     pub async fn destroy(self: &Arc<Self>) -> Result<Receipt> {
         self.destroying.send_replace(true);
         // Nothing is ever sent: the wait ends when the task drops its end.
@@ -169,11 +203,13 @@ impl Lifecycle {
     /// failed in the first. `last_events` runs once nothing else can add any.
     fn end(&self, failure: Option<&Failure>, last_events: impl FnOnce()) -> Result<Receipt> {
         let mut slot = lock(&self.resources);
-        let Some(resources) = slot.as_ref() else {
+        let Some(resources) = slot.as_mut() else {
             return self.log.close(SessionStatus::Completed);
         };
         let explained = failure.map(|failure| (failure, resources.explain(failure)));
         resources.machine.stop();
+        // Each open flow adds its event as it is cut.
+        resources.egress = None;
         if let Some((failure, (reason, console))) = &explained {
             let full = matches!(failure, Failure::RecordFull(_));
             let code = if full { Fault::RecordFull } else { Fault::GuestFailed };

@@ -2,10 +2,12 @@
 
 mod builder;
 mod command;
+mod connection;
 mod files;
 mod lifecycle;
 mod process;
 mod start;
+mod uplink;
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
@@ -15,18 +17,20 @@ use std::sync::Arc;
 pub use self::builder::SandboxBuilder;
 pub(crate) use self::builder::{DEFAULT_TEMPLATE, Size};
 pub use self::command::{Command, Output};
+pub use self::connection::Connection;
 pub use self::files::{FileInfo, FileKind};
 use self::lifecycle::Lifecycle;
 pub use self::process::{ExitStatus, OutputStream, Process, Stdin};
 pub use self::start::StartTimes;
 use crate::error::Result;
-use crate::{Events, Isolation, Receipt};
+use crate::{Engine, Events, Isolation, Network, Receipt};
 
-/// A running guest, with root inside and no network but its own loopback.
+/// A running guest, with root inside.
 ///
 /// Share it between tasks by reference or in an [`Arc`]. End it with [`Self::destroy`]. Dropping
 /// it also frees everything, but blocks meanwhile and loses what the guest had not yet reported.
 pub struct Sandbox {
+    engine: Engine,
     id: String,
     isolation: Isolation,
     notices: Vec<String>,
@@ -77,6 +81,13 @@ impl Sandbox {
     /// Follows its events, from the first.
     pub fn events(&self) -> Events {
         self.life.log.follow()
+    }
+
+    /// Changes what it may reach. Open connections that are no longer allowed are reset.
+    pub async fn set_network(&self, network: Network) -> Result<()> {
+        let policy = network.policy()?;
+        self.engine.0.operator.permit(&policy)?;
+        self.life.set_policy(policy).await
     }
 
     /// Stops every process from running. Its clock, and so its commands' timeouts, run on.

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use caged_protocol::{Report, Request, VERSION};
 
 use super::lifecycle::{Lifecycle, Resources};
+use super::uplink::Uplink;
 use super::{Sandbox, SandboxBuilder};
 use crate::engine::State;
 use crate::error::{Error, Result};
@@ -15,7 +16,7 @@ use crate::machine::{ContainerMachine, ContainerPlan, Machine, VmMachine, VmPlan
 use crate::record::Log;
 use crate::record::entry::{self, Entry};
 use crate::util::{blocking, new_id};
-use crate::{Isolation, Source};
+use crate::{Isolation, Source, network};
 
 /// How long each phase of a sandbox's start took. Building a kernel or an image is not counted.
 #[derive(Clone, Copy, Debug, Default)]
@@ -35,6 +36,7 @@ pub struct StartTimes {
 struct Launched {
     resources: Resources,
     settings: entry::Settings,
+    uplink: Uplink,
     began: Instant,
 }
 
@@ -56,7 +58,7 @@ impl Stopwatch {
 pub async fn start(builder: SandboxBuilder) -> Result<Sandbox> {
     let id = new_id("cage")?;
     let (link, mut reports, socket) = Link::open()?;
-    let Launched { resources, settings, began } = {
+    let Launched { mut resources, settings, uplink, began } = {
         let (engine, builder, id, link) =
             (&builder.engine, builder.clone(), id.clone(), Arc::clone(&link));
         engine.with_state(move |state| launch(state, &builder, &id, socket, link)).await?
@@ -64,12 +66,13 @@ pub async fn start(builder: SandboxBuilder) -> Result<Sandbox> {
     let mut stopwatch = Stopwatch(began);
     let mut times = StartTimes { allocate: stopwatch.lap(), ..StartTimes::default() };
 
+    let hostname = builder.name.as_deref().unwrap_or(&id).replace('_', "-");
     let greeting = async {
         expect(&mut reports, &Report::Hello { version: VERSION }).await?;
         times.kernel = stopwatch.lap();
         expect(&mut reports, &Report::Mounted).await?;
         times.rootfs = stopwatch.lap();
-        let configure = Request::Configure(guest_settings(&builder, &id));
+        let configure = Request::Configure(guest_settings(&builder, &hostname, &uplink));
         link.send(&configure).await.map_err(|_| Failure::HungUp)?;
         expect(&mut reports, &Report::Ready).await
     };
@@ -88,12 +91,25 @@ pub async fn start(builder: SandboxBuilder) -> Result<Sandbox> {
     let log = Arc::new(Log::begin(record, &id, builder.name.as_deref(), isolation)?);
     let state = entry::State::Running;
     log.push(Source::Host, &Entry::Lifecycle { state, settings: Some(settings) });
+    if let Some(frames) = resources.machine.take_frames() {
+        resources.egress = Some(uplink.start(&builder, hostname, frames, &log)?);
+    }
     log.store().await?;
     let life = Lifecycle::begin(resources, link, reports, log, builder.watch);
     times.ready = stopwatch.lap();
-    let SandboxBuilder { env, workdir, size, .. } = builder;
+    let SandboxBuilder { engine, env, workdir, size, .. } = builder;
     let disk_bytes = u64::from(size.disk_gib) << 30;
-    Ok(Sandbox { id, isolation, notices, start_times: times, env, workdir, disk_bytes, life })
+    Ok(Sandbox {
+        engine,
+        id,
+        isolation,
+        notices,
+        start_times: times,
+        env,
+        workdir,
+        disk_bytes,
+        life,
+    })
 }
 
 /// Does the blocking part. All that can be refused is, before anything is built or created.
@@ -107,6 +123,7 @@ fn launch(
     let size = builder.size;
     let kernel = builder.kernel.as_deref().map(VmPlan::open_kernel).transpose()?;
     let (isolation, fallback) = builder.isolation.resolve(caged_vmm::probe)?;
+    let uplink = Uplink::new(builder, isolation)?;
     let image = || state.template(&builder.template);
     let (plan, image) = if isolation == Isolation::Vm {
         let image = image()?;
@@ -115,13 +132,13 @@ fn launch(
         let why = fallback.unwrap_or_else(|| "a container shares the host's kernel".into());
         return Err(Error::Invalid(format!("{why}; leave the kernel out, or use a microVM")));
     } else {
-        let (plan, image) = ContainerPlan::prepare(state, image)?;
+        let (plan, image) = ContainerPlan::prepare(state, uplink.interface.is_some(), image)?;
         (Plan::Container(plan), image)
     };
 
     let began = Instant::now();
     let folder = state.home.claim(id)?;
-    let mut notices = Vec::from_iter(fallback);
+    let mut notices = Vec::from_iter(fallback.into_iter().chain(uplink.notice.clone()));
     let machine: Box<dyn Machine> = match plan {
         Plan::Vm(plan) => Box::new(VmMachine::start(plan, size, &folder, socket)?),
         Plan::Container(plan) => {
@@ -137,12 +154,19 @@ fn launch(
         cpus: size.cpus,
         memory_mb: size.memory_mib,
         disk_gb: size.disk_gib,
+        mode: network::describe(&uplink.policy),
         notices,
     };
-    Ok(Launched { resources: Resources { machine, folder }, settings, began })
+    // The first call reads files, which can happen while the guest boots.
+    state.operator.roots();
+    Ok(Launched { resources: Resources { machine, egress: None, folder }, settings, uplink, began })
 }
 
-fn guest_settings(builder: &SandboxBuilder, id: &str) -> caged_protocol::Settings {
+fn guest_settings(
+    builder: &SandboxBuilder,
+    hostname: &str,
+    uplink: &Uplink,
+) -> caged_protocol::Settings {
     let anchored = |glob: &String| match glob.strip_prefix("./") {
         Some(rest) => format!("{}/{rest}", builder.workdir.to_string_lossy().trim_end_matches('/')),
         None if glob.starts_with('/') => glob.clone(),
@@ -152,7 +176,9 @@ fn guest_settings(builder: &SandboxBuilder, id: &str) -> caged_protocol::Setting
     };
     caged_protocol::Settings {
         time: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
-        hostname: builder.name.as_deref().unwrap_or(id).replace('_', "-"),
+        hostname: hostname.to_owned(),
+        interface: uplink.interface,
+        roots: builder.engine.0.operator.roots().to_vec(),
         workdir: builder.workdir.clone().into(),
         sensitive_paths: builder.sensitive_paths.iter().map(anchored).collect(),
         summarised_folders: builder.summarised_folders.clone(),

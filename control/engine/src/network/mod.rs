@@ -1,0 +1,92 @@
+//! A sandbox's network: what it was given, and what the operator has set for all.
+
+mod events;
+mod operator;
+mod roots;
+
+use std::sync::Arc;
+
+use caged_egress::{Policy, Rule, Settings};
+
+pub(crate) use self::events::EventSink;
+pub(crate) use self::operator::{Operator, Options};
+use crate::error::{Error, Result};
+use crate::record::entry;
+
+/// The most entries in an allowlist. Each flow is compared with all of them.
+const MAX_ENTRIES: usize = 4096;
+
+/// What a sandbox may reach. In every mode, the host and private networks are refused unless the
+/// operator has named them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Network {
+    /// Every public address.
+    #[default]
+    Full,
+    /// Only these: each a name, `*.name`, address or CIDR range, with an optional `:port`. Letter
+    /// case, a final dot, and the rest of a pasted URL do not matter.
+    Allowlist(Vec<String>),
+    /// Nothing.
+    None,
+}
+
+impl Network {
+    /// An [`Self::Allowlist`] of these entries.
+    pub fn allowlist(entries: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self::Allowlist(entries.into_iter().map(Into::into).collect())
+    }
+
+    pub(crate) fn policy(&self) -> Result<Policy> {
+        match self {
+            Self::Full => Ok(Policy::Full),
+            Self::None => Ok(Policy::None),
+            Self::Allowlist(entries) if !(1..=MAX_ENTRIES).contains(&entries.len()) => {
+                Err(Error::Invalid(format!(
+                    "an allowlist takes 1 to {MAX_ENTRIES} entries; to reach nothing, use the mode none"
+                )))
+            }
+            Self::Allowlist(entries) => {
+                let rules =
+                    entries.iter().map(|entry| entry.parse::<Rule>()).collect::<Result<_, _>>();
+                rules
+                    .map(Policy::Allowlist)
+                    .map_err(|error| Error::Invalid(format!("the allowlist entry {error}")))
+            }
+        }
+    }
+}
+
+/// A policy as the record has it.
+pub(crate) fn describe(policy: &Policy) -> entry::Mode {
+    let (network_mode, allowlist) = match policy {
+        Policy::Full => ("full", None),
+        Policy::Allowlist(rules) => {
+            ("allowlist", Some(rules.iter().map(Rule::to_string).collect()))
+        }
+        Policy::None => ("none", None),
+    };
+    entry::Mode { network_mode, allowlist }
+}
+
+/// Keeps every sandbox of an [`Engine`](crate::Engine) away from one of the host's ports, until it
+/// is dropped.
+#[derive(Debug)]
+#[must_use]
+pub struct Shield {
+    settings: Arc<Settings>,
+    port: u16,
+}
+
+impl Shield {
+    pub(crate) fn raise(settings: &Arc<Settings>, port: u16) -> Self {
+        settings.shields.raise(port);
+        Self { settings: Arc::clone(settings), port }
+    }
+}
+
+impl Drop for Shield {
+    fn drop(&mut self) {
+        self.settings.shields.lower(self.port);
+    }
+}

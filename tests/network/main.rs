@@ -1,0 +1,59 @@
+//! A sandbox's network, in both isolations. Each case runs in a network namespace with no way out.
+
+#![expect(clippy::unwrap_used, reason = "a failed step fails the test")]
+
+mod operator;
+mod policy;
+mod transport;
+mod world;
+
+use std::time::Duration;
+
+fn run(name: &str, case: impl Future<Output = ()>) {
+    caged_netns::test(name, || {
+        let bounded = async { tokio::time::timeout(Duration::from_secs(600), case).await };
+        tokio::runtime::Runtime::new().unwrap().block_on(bounded).expect("the case hangs");
+    });
+}
+
+macro_rules! suite {
+    ($group:ident, $isolation:ident, $attribute:meta, $($module:ident::$case:ident,)*) => {
+        mod $group {$(
+            #[test]
+            #[$attribute]
+            fn $case() {
+                let name = concat!(stringify!($group), "::", stringify!($case));
+                crate::run(name, crate::$module::$case(caged::Isolation::$isolation));
+            }
+        )*}
+    };
+}
+
+suite! {
+    container, Container, cfg(test),
+    policy::full_mode_reaches_public_names_and_records_every_flow,
+    policy::an_allowlist_refuses_the_rest_without_a_lookup,
+    policy::an_allowed_name_opens_no_other,
+    policy::tightening_closes_open_connections_and_loosening_opens_again,
+    operator::the_host_and_private_ranges_are_refused_unless_named,
+    operator::an_upstream_proxy_carries_all_but_its_exemptions,
+    operator::the_hosts_extra_roots_reach_the_guest,
+    transport::refusal_reset_and_half_close_pass_through,
+    transport::slow_readers_get_every_byte_in_both_directions,
+    transport::a_server_that_never_closes_does_not_use_up_the_flows,
+    transport::an_idle_connection_survives_a_pause_and_the_last_upload_a_destroy,
+    transport::datagrams_go_both_ways_and_a_closed_port_says_so,
+    transport::the_host_connects_to_a_guests_loopback,
+}
+
+// The stack is the same, so these are the cases in which the device or the guest's kernel matters.
+suite! {
+    vm, Vm, ignore = "needs KVM",
+    policy::full_mode_reaches_public_names_and_records_every_flow,
+    policy::an_allowlist_refuses_the_rest_without_a_lookup,
+    transport::refusal_reset_and_half_close_pass_through,
+    transport::slow_readers_get_every_byte_in_both_directions,
+    transport::an_idle_connection_survives_a_pause_and_the_last_upload_a_destroy,
+    transport::datagrams_go_both_ways_and_a_closed_port_says_so,
+    transport::the_host_connects_to_a_guests_loopback,
+}

@@ -1,7 +1,8 @@
-//! Measures how fast Caged starts, beside its peers. `docs/benchmarks.md` gives the method.
+//! Measures how fast Caged starts and carries traffic, beside its peers. `docs/benchmarks.md` gives the method.
 
 mod boot;
 mod memory;
+mod network;
 mod race;
 mod report;
 mod sandbox;
@@ -10,15 +11,16 @@ use std::fs;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use caged::Isolation;
 use clap::{Parser, ValueEnum};
 
 use crate::report::Report;
 
-/// Measures how fast Caged starts, beside its peers.
+/// Measures how fast Caged starts and carries traffic, beside its peers.
 #[derive(Parser)]
 struct Options {
-    /// What to measure [default: all that this host can run]
+    /// What to measure [default: the start-up suites that this host can run]
     suites: Vec<Suite>,
     /// Measured runs of each row, after one that is thrown away
     #[arg(long, default_value = "20")]
@@ -45,6 +47,10 @@ enum Suite {
     Vm,
     /// A container sandbox to its first command's output, beside bubblewrap
     Container,
+    /// A container's TCP, beside slirp4netns and pasta; only when named
+    Network,
+    /// A microVM's TCP, through virtio-net; only when named
+    VmNetwork,
 }
 
 impl Options {
@@ -56,16 +62,24 @@ impl Options {
 
 fn main() -> Result<()> {
     let options = Options::parse();
+    let sends_traffic = |suite: &Suite| matches!(suite, Suite::Network | Suite::VmNetwork);
+    if options.suites.iter().any(sends_traffic) && !caged_netns::is_inside() {
+        let status = caged_netns::rerun(std::env::args_os().skip(1))?;
+        ensure!(status.success(), "the benchmark failed in its network namespace");
+        return Ok(());
+    }
     let mut report = Report::new()?;
     for &suite in Suite::value_variants() {
         let was_asked_for = options.suites.contains(&suite);
-        if !was_asked_for && !options.suites.is_empty() {
+        if !was_asked_for && (!options.suites.is_empty() || sends_traffic(&suite)) {
             continue;
         }
         match (suite, caged_vmm::probe()) {
             (Suite::Boot, Ok(())) => boot::run(&options, &mut report)?,
             (Suite::Vm, Ok(())) => sandbox::run_vm(&options, &mut report)?,
             (Suite::Container, _) => sandbox::run_container(&options, &mut report)?,
+            (Suite::Network, _) => network::run(Isolation::Container, &options, &mut report)?,
+            (Suite::VmNetwork, Ok(())) => network::run(Isolation::Vm, &options, &mut report)?,
             (_, Err(reason)) if was_asked_for => bail!(reason),
             (_, Err(reason)) => report.leave_out(format!("the {suite:?} suite, because {reason}")),
         }

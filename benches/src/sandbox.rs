@@ -18,9 +18,9 @@ use crate::report::Report;
 const OUTPUT: [u8; 3] = *b"hi\n";
 
 /// An engine with a state folder of its own, and the usual cache.
-struct Host {
-    engine: Engine,
-    runtime: Runtime,
+pub struct Host {
+    pub engine: Engine,
+    pub runtime: Runtime,
     _home: TempDir,
 }
 
@@ -46,7 +46,7 @@ pub fn run_container(options: &Options, report: &mut Report) -> Result<()> {
 }
 
 impl Host {
-    fn new() -> Result<Self> {
+    pub fn new() -> Result<Self> {
         let home = tempfile::tempdir()?;
         let engine = Engine::builder().home(home.path()).open()?;
         Ok(Self { engine, runtime: Runtime::new()?, _home: home })

@@ -1,7 +1,7 @@
 //! Turns a bare kernel, or a bare container, into a system that programs expect.
 
 use std::ffi::CStr;
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 
 use anyhow::{Context, Result};
@@ -15,6 +15,9 @@ use rustix::time::{ClockId, clock_settime};
 
 use crate::Isolation;
 
+/// Where the image is mounted, in the initramfs.
+pub const IMAGE: &str = "/image";
+
 const OPEN_FILES: u64 = 65_536;
 
 // fanotify can only watch an overlay whose file handles can be opened: hence `nfs_export`.
@@ -22,13 +25,15 @@ const OVERLAY_OPTIONS: &CStr = c"lowerdir=/image,upperdir=/disk/upper,workdir=/d
     index=on,nfs_export=on,redirect_dir=on";
 
 /// Joins a microVM's two disks into its root, and mounts the kernel's file systems in it.
-pub fn mount_root() -> Result<()> {
+/// Returns the image's own root, which no path leads to afterwards.
+pub fn mount_root() -> Result<File> {
     let plain = MountFlags::NOATIME;
     let data = MountFlags::NOSUID | MountFlags::NODEV;
     let special = data | MountFlags::NOEXEC;
 
     mount("devtmpfs", "/dev", "devtmpfs", MountFlags::NOSUID, c"")?;
-    mount("/dev/vda", "/image", "erofs", MountFlags::RDONLY, c"")?;
+    mount("/dev/vda", IMAGE, "erofs", MountFlags::RDONLY, c"")?;
+    let image = File::open(IMAGE)?;
     // The blank disk reads as zeroes already, so its inode tables need no wiping.
     mount("/dev/vdb", "/disk", "ext4", plain, c"noinit_itable,no_prefetch_block_bitmaps")?;
     fs::create_dir_all("/disk/upper")?;
@@ -47,7 +52,7 @@ pub fn mount_root() -> Result<()> {
     mount("cgroup2", "/sys/fs/cgroup", "cgroup2", special, c"")?;
     mount("devpts", "/dev/pts", "devpts", MountFlags::NOSUID, c"gid=5,mode=620,ptmxmode=666")?;
     mount("shm", "/dev/shm", "tmpfs", data, c"mode=1777")?;
-    Ok(())
+    Ok(image)
 }
 
 fn mount(source: &str, target: &str, kind: &str, flags: MountFlags, options: &CStr) -> Result<()> {

@@ -65,9 +65,7 @@ fn connect(isolation: Isolation) -> Result<Channel> {
 fn serve(isolation: Isolation, channel: &mut Channel) -> Result<()> {
     channel.send(&Report::Hello { version: VERSION });
     channel.flush_blocking()?;
-    if isolation == Isolation::Vm {
-        boot::mount_root()?;
-    }
+    let image = (isolation == Isolation::Vm).then(boot::mount_root).transpose()?;
     channel.send(&Report::Mounted);
     channel.flush_blocking()?;
 
@@ -82,9 +80,9 @@ fn serve(isolation: Isolation, channel: &mut Channel) -> Result<()> {
     boot::configure(&settings)?;
     network::configure(&settings)?;
     boot::enter_procfs(isolation)?;
-    let (confinement, recorder): (_, Box<dyn Recorder>) = match isolation {
-        Isolation::Vm => (Confinement::for_vm()?, Box::new(KernelRecorder::new()?)),
-        Isolation::Container => (Confinement::for_container()?, Box::new(PtraceRecorder::new()?)),
+    let (confinement, recorder): (_, Box<dyn Recorder>) = match image {
+        Some(image) => (Confinement::for_vm()?, Box::new(KernelRecorder::new(image.into())?)),
+        None => (Confinement::for_container()?, Box::new(PtraceRecorder::new()?)),
     };
     let supervisor = Supervisor::new(confinement, recorder, Journal::new(settings))?;
     channel.send(&Report::Ready);

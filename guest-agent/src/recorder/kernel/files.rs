@@ -39,9 +39,9 @@ pub struct FileWatch {
 }
 
 impl FileWatch {
-    pub fn open() -> io::Result<Self> {
+    pub fn open(image: OwnedFd) -> io::Result<Self> {
         let group = fanotify::group(libc::FAN_CLASS_NOTIF | libc::FAN_REPORT_DFID_NAME_TARGET)?;
-        let folders = Folders::open(WATCHED.map(|(root, _)| root))?;
+        let folders = Folders::open(WATCHED.map(|(root, _)| root), image)?;
         for (root, events) in WATCHED {
             fanotify::watch(group.as_fd(), root, events)?;
         }

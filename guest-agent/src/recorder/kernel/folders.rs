@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{Mode, OFlags};
 
+use crate::boot::IMAGE;
 use crate::recorder::procfs;
 use crate::sys::fanotify::open_handle;
 
@@ -19,6 +20,11 @@ const MAX_FOLDERS: usize = 32_768;
 const MAX_DEPTH: usize = 2048;
 
 const FSID_LEN: usize = 8;
+
+/// An overlay's handle wraps that of a layer: its type, a flag for the upper layer, and its bytes.
+const OVERLAY_HANDLE_TYPE: [u8; 4] = [0xf8, 0, 0, 0];
+const OVERLAY_HEADER_LEN: usize = 24;
+const IN_UPPER_LAYER: u8 = 4;
 
 /// A file system's id, then a `struct file_handle`.
 pub type Handle<'a> = &'a [u8];
@@ -33,6 +39,7 @@ pub struct Entry<'a> {
 pub struct Folders {
     /// The watched file systems, by id.
     roots: Vec<([u8; FSID_LEN], OwnedFd)>,
+    image: OwnedFd,
     /// The parent and name of each folder that an event has placed.
     placed: HashMap<Vec<u8>, (Vec<u8>, Vec<u8>)>,
     /// The kernel's answers about the others. Any move may outdate them.
@@ -40,13 +47,13 @@ pub struct Folders {
 }
 
 impl Folders {
-    pub fn open(roots: impl IntoIterator<Item = &'static str>) -> io::Result<Self> {
+    pub fn open(roots: impl IntoIterator<Item = &'static str>, image: OwnedFd) -> io::Result<Self> {
         let open = |root| {
             let root = rustix::fs::open(root, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
             Ok((rustix::fs::fstatvfs(&root)?.f_fsid.to_ne_bytes(), root))
         };
         let roots = roots.into_iter().map(open).collect::<io::Result<_>>()?;
-        Ok(Self { roots, placed: HashMap::new(), asked: HashMap::new() })
+        Ok(Self { roots, image, placed: HashMap::new(), asked: HashMap::new() })
     }
 
     pub fn place(&mut self, folder: Handle<'_>, at: Entry<'_>) {
@@ -82,8 +89,24 @@ impl Folders {
     fn ask_kernel(&self, folder: Handle<'_>) -> Option<String> {
         let (fsid, handle) = folder.split_first_chunk()?;
         let (_, root) = self.roots.iter().find(|(id, _)| id == fsid)?;
-        let path = procfs::path_of(&open_handle(root.as_fd(), handle).ok()?)?;
-        Some(path).filter(|path| !path.ends_with(" (deleted)"))
+        let path =
+            open_handle(root.as_fd(), handle).ok().and_then(|folder| procfs::path_of(&folder));
+        path.filter(|path| !path.ends_with(" (deleted)")).or_else(|| self.ask_image(handle))
+    }
+
+    /// The deletion of one of the image's folders is reported without its handle, so no event places
+    /// it. But the image still has it.
+    fn ask_image(&self, handle: &[u8]) -> Option<String> {
+        let wrapper = handle.get(4..)?.strip_prefix(&OVERLAY_HANDLE_TYPE)?;
+        let (header, inner) = wrapper.split_first_chunk::<OVERLAY_HEADER_LEN>()?;
+        let [.., flags, kind] = *header.first_chunk::<8>()?;
+        if flags & IN_UPPER_LAYER != 0 {
+            return None;
+        }
+        let len = u32::try_from(inner.len()).ok()?;
+        let handle = [&len.to_ne_bytes(), &u32::from(kind).to_ne_bytes(), inner].concat();
+        let path = procfs::path_of(&open_handle(self.image.as_fd(), &handle).ok()?)?;
+        path.strip_prefix(IMAGE).map(str::to_owned)
     }
 
     pub fn forget_all(&mut self) {

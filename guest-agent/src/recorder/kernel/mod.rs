@@ -74,14 +74,15 @@ pub struct KernelRecorder {
 }
 
 impl KernelRecorder {
-    pub fn new() -> Result<Self> {
+    /// `image` is the root of the overlay's lower layer.
+    pub fn new(image: OwnedFd) -> Result<Self> {
         let holds = watch_executions()
             .context("cannot watch programs; the kernel needs FANOTIFY_ACCESS_PERMISSIONS")?;
         Ok(Self {
             holds,
             connector: Connector::open()
                 .context("cannot watch processes; the kernel needs CONNECTOR and PROC_EVENTS")?,
-            files: FileWatch::open()
+            files: FileWatch::open(image)
                 .context("cannot watch files; the kernel needs FANOTIFY and FHANDLE")?,
             mounts: Mounts::open().context("cannot watch mounts")?,
             threads: HashMap::new(),

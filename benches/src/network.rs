@@ -1,5 +1,6 @@
 //! TCP through the egress stack, beside other user-space stacks. All of it stays in one namespace.
 
+use std::cell::Cell;
 use std::fs::{self, Permissions};
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -18,6 +19,7 @@ use crate::report::Report;
 use crate::sandbox::Host;
 
 const CLIENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/client"));
+const STALLED: Duration = Duration::from_secs(10);
 const MTUS: [&str; 2] = ["65520", "1500"];
 
 /// A title, the client's name for the work, and its amount.
@@ -38,29 +40,33 @@ pub fn run(isolation: Isolation, options: &Options, report: &mut Report) -> Resu
     fs::write(&client, CLIENT)?;
     fs::set_permissions(&client, Permissions::from_mode(0o755))?;
 
-    let (mut builder, mut peers) = (host.engine.sandbox().isolation(isolation), Vec::new());
-    let works = if isolation == Isolation::Vm {
-        builder = builder.kernel(options.kernel()?).cpus(1);
-        works(32, 100)
-    } else {
-        for mtu in MTUS {
-            peers.extend([Peer::slirp4netns(mtu)?, Peer::pasta(mtu)?]);
-        }
-        works(256, 1000)
+    let builder = host.engine.sandbox().isolation(isolation);
+    let (builder, works, peer_mtus) = match isolation {
+        Isolation::Vm => (builder.kernel(options.kernel()?).cpus(1), works(32, 100), &[][..]),
+        _ => (builder, works(256, 1000), &MTUS[..]),
     };
     let sandbox = host.runtime.block_on(builder.create())?;
     host.runtime.block_on(sandbox.upload(&client, "/client"))?;
 
     for (title, work, amount) in works {
+        let peers = peer_mtus.iter().flat_map(|mtu| [Peer::slirp4netns(mtu), Peer::pasta(mtu)]);
+        let peers = peers.collect::<Result<Vec<_>>>()?;
         let args = [work, &server, &amount.to_string()];
         let mut contenders = vec![Contender::new(format!("Caged {isolation}"), || {
             let output = host.runtime.block_on(sandbox.command("/client").args(args).output())?;
             sample(&output.stdout, &output.stderr)
         })];
         contenders.extend(
-            peers.iter().map(|peer| Contender::new(&peer.name, || peer.run(&client, &args))),
+            peers.iter().map(|peer| Contender::new(&peer.name, || Ok(peer.run(&client, &args)))),
         );
-        report.add(format!("Network: {title}"), race(contenders, options.runs)?);
+        let mut results = race(contenders, options.runs)?;
+        let failed: Vec<_> =
+            peers.iter().filter(|peer| peer.failed.get()).map(|peer| &peer.name).collect();
+        results.retain(|(name, _)| !failed.contains(&name));
+        report.add(format!("Network: {title}"), results);
+        failed.iter().for_each(|name| {
+            report.leave_out(format!("{name}, which stalled or failed at {title}"))
+        });
     }
     host.runtime.block_on(sandbox.destroy())?;
     Ok(())
@@ -87,6 +93,9 @@ fn serve() -> Result<SocketAddr> {
 }
 
 fn answer(mut stream: TcpStream, buffer: &mut [u8]) -> std::io::Result<()> {
+    // A stalled peer must not hold up the next.
+    stream.set_read_timeout(Some(STALLED))?;
+    stream.set_write_timeout(Some(STALLED))?;
     let mut header = [[0; 8]; 2];
     stream.read_exact(header.as_flattened_mut())?;
     let ([up, down], step) = (header.map(usize::from_le_bytes), buffer.len());
@@ -99,6 +108,7 @@ struct Peer {
     name: String,
     /// What holds the namespace, and then the stack.
     processes: Vec<Child>,
+    failed: Cell<bool>,
 }
 
 impl Peer {
@@ -120,13 +130,18 @@ impl Peer {
     fn start(program: &str, mtu: &str, args: impl Fn(&str) -> Vec<String>) -> Result<Self> {
         let mut holder = Command::new("unshare");
         holder
-            .args(["--net", "sh", "-c", "echo; read _"])
+            // pasta drops its capabilities, and then cannot open the namespace of a process with more.
+            .args(["--net", "setpriv", "--bounding-set=-all", "sh", "-c", "echo; read _"])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped());
         let mut holder = holder.spawn()?;
         holder.stdout.take().context("no output stream")?.read_exact(&mut [0])?;
         let pid = holder.id().to_string();
-        let mut peer = Self { name: format!("{program}, MTU {mtu}"), processes: vec![holder] };
+        let mut peer = Self {
+            name: format!("{program}, MTU {mtu}"),
+            processes: vec![holder],
+            failed: Cell::new(false),
+        };
 
         let stack = Command::new(program)
             .args(args(&pid))
@@ -143,14 +158,18 @@ impl Peer {
         Ok(peer)
     }
 
-    fn run(&self, client: &Path, args: &[&str]) -> Result<Sample> {
-        let namespace = format!("--net=/proc/{}/ns/net", self.processes[0].id());
-        let output = Command::new("timeout")
-            .args(["120", "nsenter", &namespace])
-            .arg(client)
-            .args(args)
-            .output()?;
-        sample(&output.stdout, &output.stderr)
+    /// After a failure, the samples mean nothing and the whole row is left out.
+    fn run(&self, client: &Path, args: &[&str]) -> Sample {
+        let attempt = || {
+            let namespace = format!("--net=/proc/{}/ns/net", self.processes[0].id());
+            let mut command = Command::new("timeout");
+            let output =
+                command.args(["20", "nsenter", &namespace]).arg(client).args(args).output();
+            output.ok().and_then(|output| sample(&output.stdout, &output.stderr).ok())
+        };
+        let measured = if self.failed.get() { None } else { attempt() };
+        self.failed.set(measured.is_none());
+        measured.unwrap_or(Sample { time: Duration::MAX, phases: Vec::new(), memory_kib: None })
     }
 }
 

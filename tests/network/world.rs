@@ -87,7 +87,7 @@ fn serve_dns() -> Seen {
                 (Some(IpAddr::V4(address)), RecordType::A) => Some(RData::A(address.into())),
                 (Some(IpAddr::V6(address)), RecordType::AAAA) => Some(RData::AAAA(address.into())),
                 (Some(_), RecordType::TXT) => {
-                    Some(RData::TXT(TXT::try_new(vec!["a note".into()]).unwrap()))
+                    Some(RData::TXT(TXT::try_new(["a note".as_bytes()].into_iter()).unwrap()))
                 }
                 (Some(_), _) => None,
                 (None, _) => {

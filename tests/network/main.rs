@@ -40,6 +40,7 @@ suite! {
     operator::the_hosts_extra_roots_reach_the_guest,
     transport::refusal_reset_and_half_close_pass_through,
     transport::slow_readers_get_every_byte_in_both_directions,
+    transport::an_upload_that_is_cut_does_not_look_whole,
     transport::a_server_that_never_closes_does_not_use_up_the_flows,
     transport::an_idle_connection_survives_a_pause_and_the_last_upload_a_destroy,
     transport::datagrams_go_both_ways_and_a_closed_port_says_so,

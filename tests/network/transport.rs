@@ -176,3 +176,16 @@ pub async fn the_host_connects_to_a_guests_loopback(isolation: Isolation) {
     let only_init_is_left = "until [ $(pgrep -cx \"$(cat /proc/1/comm)\") = 1 ]; do :; done";
     assert!(sandbox.shell(only_init_is_left).output().await.unwrap().status.success());
 }
+
+pub async fn an_upload_that_is_cut_does_not_look_whole(isolation: Isolation) {
+    let world = World::new();
+    let listener = TcpListener::bind((PUBLIC, 1)).unwrap();
+    let sandbox = world.sandbox(isolation).create().await.unwrap();
+    // It writes until every buffer on the way is full, and the server reads only afterwards.
+    let script = "$s = tcp('a.test:1'); $s->blocking(0); for (1..3) { 1 while syswrite $s, 'x' x 65536; sleep 1 }";
+    perl(&sandbox, script).await;
+    let flows = world.flows(&sandbox).await;
+    assert_eq!(flows.last().unwrap()["error"], "the sandbox ended before all was sent");
+    let received = std::io::copy(&mut listener.accept().unwrap().0, &mut std::io::sink());
+    assert_eq!(received.unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
+}

@@ -49,7 +49,7 @@ impl Default for Resolver {
 }
 
 impl Resolver {
-    /// A host's addresses, as `getaddrinfo` orders them. There is at least one.
+    /// A host's addresses, the preferred first. There is at least one.
     pub async fn addresses(&self, host: &Host) -> Result<Addresses, LookupError> {
         let name = match host {
             Host::Address(address) => return Ok([*address].into()),
@@ -90,7 +90,15 @@ impl Resolver {
 fn get_addresses(name: &str) -> Result<Vec<IpAddr>, LookupError> {
     match dns_lookup::lookup_host(name) {
         Ok(addresses) => {
-            let addresses: Vec<_> = addresses.take(MAX_ADDRESSES).collect();
+            // The families take turns, so that one which this host cannot reach delays little.
+            let mut seen = [0usize; 2];
+            let mut addresses: Vec<_> = addresses.collect();
+            addresses.sort_by_cached_key(|address| {
+                let turn = &mut seen[usize::from(address.is_ipv4())];
+                *turn += 1;
+                *turn
+            });
+            addresses.truncate(MAX_ADDRESSES);
             if addresses.is_empty() { Err(LookupError::NoSuchName) } else { Ok(addresses) }
         }
         Err(error) if matches!(error.kind(), LookupErrorKind::NoName | LookupErrorKind::NoData) => {

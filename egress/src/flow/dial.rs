@@ -11,6 +11,7 @@ use ipnet::Ipv4Net;
 use rustix::net::sockopt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::Stop;
@@ -20,8 +21,8 @@ use crate::{Context, Denial, GUEST, Host, Proxy};
 /// The guest's own link and the pool of names. They mean something else outside.
 const GUEST_SIDE: Ipv4Net = Ipv4Net::new_assert(GUEST.addr(), 15);
 
-/// How long one address may take while another is left to try, and how long the last may.
-const NEXT_ADDRESS_AFTER: Duration = Duration::from_secs(3);
+/// How long one address may take before the next is tried too, and how long at all.
+const NEXT_ADDRESS_AFTER: Duration = Duration::from_millis(250);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Behind a proxy, the host may have no name server that answers.
@@ -103,21 +104,24 @@ pub async fn connect(
     }
 }
 
+/// Starts on the next address when one fails or is slow, and takes the first to answer (RFC 8305).
 async fn connect_any(targets: &[SocketAddr], small: bool) -> io::Result<TcpStream> {
-    let mut failure = io::ErrorKind::HostUnreachable.into();
-    for (index, &target) in targets.iter().enumerate() {
-        let patience = if index + 1 < targets.len() { NEXT_ADDRESS_AFTER } else { CONNECT_TIMEOUT };
-        match timeout(patience, connect_one(target, small))
-            .await
-            .unwrap_or_else(|late| Err(late.into()))
-        {
+    let (mut untried, mut attempts) = (targets.iter(), JoinSet::new());
+    let mut failure = io::Error::from(io::ErrorKind::HostUnreachable);
+    loop {
+        if let Some(&target) = untried.next() {
+            attempts.spawn(timeout(CONNECT_TIMEOUT, connect_one(target, small)));
+        }
+        let patience = if untried.len() > 0 { NEXT_ADDRESS_AFTER } else { Duration::MAX };
+        let Ok(finished) = timeout(patience, attempts.join_next()).await else { continue };
+        let Some(finished) = finished else { return Err(failure) };
+        match finished?.unwrap_or_else(|late| Err(late.into())) {
             Ok(stream) => return Ok(stream),
             // That a server refused says more than that another address has no route.
-            Err(_) if io::Error::kind(&failure) == io::ErrorKind::ConnectionRefused => {}
+            Err(_) if failure.kind() == io::ErrorKind::ConnectionRefused => {}
             Err(error) => failure = error,
         }
     }
-    Err(failure)
 }
 
 async fn connect_one(target: SocketAddr, small: bool) -> io::Result<TcpStream> {

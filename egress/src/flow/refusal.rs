@@ -22,15 +22,14 @@ const LINGER: Duration = Duration::from_secs(5);
 /// A fatal `access_denied` alert.
 const TLS_ALERT: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];
 
-const METHODS: [&str; 9] = ["GET ", "POST", "PUT ", "HEAD", "DELE", "PATC", "OPTI", "CONN", "PROP"];
-
 /// Waits for the first bytes, to learn what the guest would understand.
 pub async fn await_and_answer(guest: &Stream, port: u16, denial: &Denial) {
     let mut start = [0; 4];
     let patience = if WEB_PORTS.contains(&port) { WEB_PATIENCE } else { PATIENCE };
     if let Ok(Ok(())) = timeout(patience, guest.read_exact(&mut start)).await {
         let dialect = Dialect::of(start[0]);
-        if dialect == Dialect::Tls || METHODS.iter().any(|method| method.as_bytes() == start) {
+        let may_be_a_method = start.iter().all(|byte| byte.is_ascii_uppercase() || *byte == b' ');
+        if dialect == Dialect::Tls || may_be_a_method {
             answer(guest, dialect, denial).await;
         }
     }

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use rustix::net::{Shutdown, shutdown};
+use rustix::net::{Shutdown, shutdown, sockopt};
 use tokio::net::TcpStream;
 
 use super::Stop;
@@ -23,6 +23,8 @@ pub struct Relay<'a> {
     inspector: &'a RefCell<Inspector>,
     report: &'a Report,
     answered: Cell<bool>,
+    /// Whether the server has been given all that the guest sent, and its end.
+    sent_whole: Cell<bool>,
     /// A failed write. The server's last words may still be there to read.
     write_error: RefCell<Option<io::Error>>,
 }
@@ -42,6 +44,7 @@ impl<'a> Relay<'a> {
             inspector,
             report,
             answered: Cell::new(false),
+            sent_whole: Cell::new(false),
             write_error: RefCell::new(None),
         }
     }
@@ -108,6 +111,7 @@ impl<'a> Relay<'a> {
             }
         }
         self.inspect(Inspector::finished)?;
+        self.sent_whole.set(true);
         // If the server has gone, reading from it says how.
         let _ = shutdown(self.server, Shutdown::Write);
         Ok(())
@@ -140,5 +144,16 @@ impl<'a> Relay<'a> {
         let mut inspector = self.inspector.borrow_mut();
         step(&mut inspector);
         if self.context.policy.borrow().binds_names() { Ok(inspector.verdict()?) } else { Ok(()) }
+    }
+}
+
+/// However a relay ends, even with its sandbox, the server must not take a cut stream for a whole one.
+impl Drop for Relay<'_> {
+    fn drop(&mut self) {
+        if !self.sent_whole.get() {
+            // This makes the close a reset. It fails only on a socket that is past caring.
+            let _ = sockopt::set_socket_linger(self.server, Some(Duration::ZERO));
+            self.report.fail(&"the sandbox ended before all was sent");
+        }
     }
 }

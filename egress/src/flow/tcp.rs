@@ -3,9 +3,6 @@
 use std::cell::RefCell;
 use std::io::ErrorKind;
 use std::rc::Rc;
-use std::time::Duration;
-
-use rustix::net::sockopt;
 
 use super::relay::Relay;
 use super::{Stop, dial, refusal, while_allowed};
@@ -56,13 +53,13 @@ pub async fn serve_tcp(context: Rc<Context>, knock: Knock) {
     };
     let Err(stop) = relayed else { return };
 
-    // The server must not take a cut stream for a whole one. At worst, it sees an orderly close.
-    let _ = sockopt::set_socket_linger(&server, Some(Duration::ZERO));
     let unanswered = relay.is_unanswered();
+    drop(relay);
     drop(server);
     match stop {
         Stop::Failed(error) => report.fail(&error),
         Stop::Denied(denial) => {
+            report.note(|event| event.error = None);
             report.deny(denial.clone());
             drop(report);
             // Anything of ours after the server's first bytes would pass for the server's.

@@ -105,7 +105,7 @@ impl Requests {
             },
             Expect::ChunkEnd if line == b"\r\n" => Expect::ChunkSize,
             Expect::Trailer if line == b"\r\n" => Expect::Head,
-            Expect::Trailer if line.contains(&b':') && !is_request_line(line) => Expect::Trailer,
+            Expect::Trailer if is_field(line) => Expect::Trailer,
             _ => return Err(malformed()),
         };
         self.pending.clear();
@@ -130,7 +130,9 @@ impl Requests {
         let authority =
             target.map(|target| target.split_once("://").map_or(target, |(_, rest)| rest));
         let authority = authority.and_then(|rest| rest.split(['/', '?']).next());
-        for claim in values("host").chain(authority) {
+        let mut claims = values("host").chain(authority).peekable();
+        claims.peek().ok_or("named no host in an HTTP request")?;
+        for claim in claims {
             require(host, Host::parse_with_port(claim).map(|(claimed, _)| claimed))?;
         }
 
@@ -154,14 +156,26 @@ impl Requests {
     }
 }
 
-/// Looser than any server, so that what one takes for HTTP is never passed as something else.
+/// Loose on purpose: servers take lines with no version, another protocol's, or odd separators.
 fn is_request_line(line: &[u8]) -> bool {
-    let last_word = line.trim_ascii().rsplit(u8::is_ascii_whitespace).next().unwrap_or_default();
-    starts_like_a_request(line)
-        && last_word.get(..5).is_some_and(|word| word.eq_ignore_ascii_case(b"HTTP/"))
+    let holds =
+        |word: &[u8], part: &[u8]| word.windows(part.len()).any(|w| w.eq_ignore_ascii_case(part));
+    let mut words = words(line);
+    let (method, target) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+    let has_target = target.starts_with(b"/") || target == b"*" || holds(target, b"://");
+    starts_like_a_request(line) && (has_target || method == b"GET" || holds(line, b"HTTP/"))
+}
+
+fn is_field(line: &[u8]) -> bool {
+    words(line).next().is_some_and(|name| name.contains(&b':'))
 }
 
 fn starts_like_a_request(bytes: &[u8]) -> bool {
-    let bytes = bytes.trim_ascii_start();
-    bytes.iter().take_while(|byte| !byte.is_ascii_whitespace()).all(u8::is_ascii_graphic)
+    words(bytes).next().unwrap_or_default().iter().all(u8::is_ascii_graphic)
+}
+
+/// Splits at whatever Latin-1 counts as white space.
+fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    line.split(|byte| matches!(byte, 9..=13 | 0x1c..=0x20 | 0x85 | 0xa0))
+        .filter(|word| !word.is_empty())
 }

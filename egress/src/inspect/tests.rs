@@ -53,7 +53,7 @@ fn ordinary_http_passes_whatever_its_bodies_hold() {
         "GET / HTTP/1.1\r\nhOsT: A.test.:8080\r\n\r\nGET http://a.test/x HTTP/1.0\n\n".to_owned(),
         format!("PUT / HTTP/1.1\r\nHost: a.test\r\nContent-Length: {len}\r\n\r\n{EVIL}\r\n{GOOD}"),
         format!(
-            "PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n{len:x};a=b\r\n{EVIL}\r\n0\r\nA: b\r\n\r\n{GOOD}"
+            "PUT / HTTP/1.1\r\nHost: a.test\r\nTransfer-Encoding: chunked\r\n\r\n{len:x};a=b\r\n{EVIL}\r\n0\r\nA: b\r\n\r\n{GOOD}"
         ),
     ] {
         assert!(passes(&stream), "{stream}");
@@ -68,6 +68,11 @@ fn another_name_is_found_wherever_http_can_carry_it() {
         format!("\r\n\r\n{EVIL}"),
         format!("  {EVIL}"),
         EVIL.replace("HTTP", "http"),
+        EVIL.replace(" HTTP/1.1", ""),
+        EVIL.replace("/ HTTP/1.1", "x"),
+        EVIL.replace("GET / HTTP", "PUT / RTSP"),
+        EVIL.replacen(' ', "\x0b", 2),
+        "GET / HTTP/1.0\r\n\r\n".to_owned(),
         EVIL.replace("\r\n", "\n"),
         EVIL.replace("Host:", "Host :"),
         EVIL.replace("Host:", "Host: a.test\r\nHost:"),
@@ -79,10 +84,12 @@ fn another_name_is_found_wherever_http_can_carry_it() {
         GOOD.replace("GET /", "CONNECT evil.test:443"),
         "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_owned(),
         format!(
-            "PUT / HTTP/1.1\r\nContent-Length: 99\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n{EVIL}"
+            "PUT / HTTP/1.1\r\nHost: a.test\r\nContent-Length: 99\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n{EVIL}"
         ),
-        format!("PUT / HTTP/1.1\r\nContent-Length: 99\r\nContent-Length: 0\r\n\r\n{EVIL}"),
-        format!("GET / HTTP/1.1\r\nUpgrade: websocket\r\n\r\n{EVIL}"),
+        format!(
+            "PUT / HTTP/1.1\r\nHost: a.test\r\nContent-Length: 99\r\nContent-Length: 0\r\n\r\n{EVIL}"
+        ),
+        format!("GET / HTTP/1.1\r\nHost: a.test\r\nUpgrade: websocket\r\n\r\n{EVIL}"),
     ] {
         assert!(!passes(&stream), "{stream:.200}");
     }
@@ -106,6 +113,7 @@ fn a_websocket_passes_once_the_server_has_agreed() {
 fn protocols_without_names_pass() {
     assert!(passes(format!("SSH-2.0-OpenSSH_9\r\n{EVIL}")));
     assert!(passes(b"\0\0\0\x08\x04\xd2\x16\x2f select 'GET / HTTP/1.1\n'"));
+    assert!(passes("*2\r\n$3\r\nGET\r\n$2\r\n/a\r\n"));
     assert!(passes(vec![0; 200_000]));
 }
 

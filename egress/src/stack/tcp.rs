@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use etherparse::TcpSlice;
+use etherparse::{TcpHeader, TcpSlice};
 use smoltcp::iface::{self, Interface, PollResult, SocketHandle, SocketSet};
 use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
 use smoltcp::wire::{HardwareAddress, IpCidr};
@@ -24,6 +24,8 @@ use crate::{Denial, GATEWAY};
 const LARGE_CONNECTIONS: usize = 32;
 const LARGE_BUFFER: usize = 512 << 10;
 const SMALL_BUFFER: usize = 32 << 10;
+/// About 4 KiB.
+const SMALL_SEGMENT_HIGH_BYTE: u8 = 0x10;
 
 /// How many large sockets are kept for reuse, which spares short connections the page faults.
 const SPARE_SOCKETS: usize = 4;
@@ -242,6 +244,8 @@ impl Tcp {
     /// Answers the SYN in `packet`.
     pub fn accept(&self, shared: &Shared, packet: &[u8]) {
         let mut socket = self.new_socket();
+        let small = socket.send_capacity() == SMALL_BUFFER;
+        let packet = &if small { with_small_segments(packet) } else { packet.to_vec() };
         let mut connection = shared.borrow_mut();
         // It fails only for port 0 or an open socket. The guest then gets a reset.
         let _ = socket.listen(connection.ends.remote);
@@ -366,6 +370,17 @@ impl Tcp {
     fn now(&self) -> smoltcp::time::Instant {
         smoltcp::time::Instant::ZERO + self.began.elapsed().into()
     }
+}
+
+/// Lowers the segment size that a SYN asks for, which Linux puts first among its options. With
+/// room for less than two segments, each would wait 40 ms for the guest's delayed acknowledgement.
+fn with_small_segments(syn: &[u8]) -> Vec<u8> {
+    let mut syn = syn.to_vec();
+    let ip_header_len = syn.first().map_or(0, |byte| usize::from(byte & 0xf) * 4);
+    if let Some([2, 4, high, _, ..]) = syn.get_mut(ip_header_len + TcpHeader::MIN_LEN..) {
+        *high = (*high).min(SMALL_SEGMENT_HIGH_BYTE);
+    }
+    syn
 }
 
 fn signed(len: usize) -> i64 {

@@ -27,9 +27,10 @@ pub async fn a_shell_has_job_control_and_follows_a_resize(isolation: Isolation) 
     read_until(&mut shell, "50 132\r\n").await;
     read_until(&mut shell, PROMPT).await;
 
-    // `S+` is a sleeping process in the foreground, and `T` a stopped one.
-    let sleep_becomes =
-        |state| format!("until ps -o stat= -C sleep | grep -qx '{state} *'; do :; done");
+    // `S+` is a sleeping process in the foreground, and `T` a stopped one. The priority is ours.
+    let sleep_becomes = |state| {
+        format!("until ps -o stat= -C sleep | tr -d '<N' | grep -qx '{state} *'; do :; done")
+    };
     press(&mut shell, "sleep 999\n").await;
     sandbox.sh(&sleep_becomes("S+")).await;
     assert!(answer(&mut shell, "\x1a").await.contains("Stopped"));

@@ -1,0 +1,212 @@
+//! Puts events in words, for logs and listings.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::Event;
+
+/// How many of the latest commands can be named beside their ends and their files.
+const MAX_NAMES: usize = 100_000;
+
+/// Describes one session's events, in order.
+#[derive(Default)]
+pub struct Narrator {
+    /// The program of each command, by the number of its start.
+    names: BTreeMap<u64, String>,
+}
+
+impl Narrator {
+    /// A short label and the details. They hold the guest's text: see [`printable`].
+    pub fn describe<'a>(&mut self, event: &'a Event) -> (&'a str, String) {
+        let data = &event.data;
+        match (event.kind.as_str(), string(&data["phase"])) {
+            // A client's data has whatever shape it likes, and must not pass for the host's.
+            (kind, _) if event.source == "client" => ("client", format!("{kind} {data}")),
+            ("command", "start") => ("run", self.start(event)),
+            ("command", "end") => ("end", self.end(event)),
+            ("command", _) => ("terminal", self.terminal(data)),
+            ("file_op", _) => (string(&data["operation"]), self.file(data)),
+            ("network", _) => network(event),
+            ("lifecycle", _) => ("sandbox", lifecycle(data)),
+            ("error", _) => ("error", string(&data["message"]).to_owned()),
+            (kind, _) => (kind, data.to_string()),
+        }
+    }
+
+    /// The name of the program that started in the event with this number.
+    pub fn program(&self, start: &Value) -> Option<&str> {
+        self.names.get(&start.as_u64()?).map(String::as_str)
+    }
+
+    /// Names the command that changed a file, after two spaces.
+    pub fn actor(&self, data: &Value) -> String {
+        self.name(&data["command"]).map(|name| format!("  [by {name}]")).unwrap_or_default()
+    }
+
+    fn name(&self, start: &Value) -> Option<String> {
+        Some(format!("{} #{}", quoted(self.program(start).unwrap_or("?")), start.as_u64()?))
+    }
+
+    fn start(&mut self, event: &Event) -> String {
+        let data = &event.data;
+        let argv: Vec<_> = data["argv"].as_array().into_iter().flatten().map(string).collect();
+        // A program chooses its own `argv[0]`, so it goes by the name of its file.
+        let (called, file) =
+            (argv.first().map(|path| base_name(path)), data["executable"].as_str());
+        let program = file.map(base_name).or(called).unwrap_or("?");
+        let alias = file.filter(|_| called != Some(program));
+        let alias = alias.map(|file| format!("{}, ", quoted(file))).unwrap_or_default();
+        self.names.insert(event.sequence, program.chars().take(40).collect());
+        if self.names.len() > MAX_NAMES {
+            self.names.pop_first();
+        }
+        let words: Vec<_> = argv.into_iter().map(quoted).collect();
+        let line = if words.is_empty() { "(unknown)".into() } else { words.join(" ") };
+        let cut = if data["truncated"] == true { " ..." } else { "" };
+        let since = if data["resumed"] == true { ", since an earlier session" } else { "" };
+        format!("{line}{cut}  [{alias}in {}{since}]", quoted(string(&data["cwd"])))
+    }
+
+    fn end(&self, event: &Event) -> String {
+        let data = &event.data;
+        let outcome = match (data["error"].as_str(), data["signal"].as_i64(), &data["exit_code"]) {
+            (Some(error), ..) => format!("did not start: {error}"),
+            _ if data["timed_out"] == true => "timed out".into(),
+            (_, Some(signal), _) => format!("killed by signal {signal}"),
+            (_, _, Value::Null) => "not seen to end".into(),
+            (_, _, code) => format!("exit {code}"),
+        };
+        let took = took(event).unwrap_or_default();
+        format!("{}: {outcome}, {took}", self.name(&data["start"]).unwrap_or_default())
+    }
+
+    fn terminal(&self, data: &Value) -> String {
+        let (size, rows, cols) = (&data["size"], &data["rows"], &data["cols"]);
+        format!("{size} bytes shown on {rows} by {cols}{}", self.actor(data))
+    }
+
+    fn file(&self, data: &Value) -> String {
+        let more = match data["operation"].as_str() {
+            Some("rename") => format!(" -> {}", quoted(string(&data["to"]))),
+            Some("content") => format!(": {} bytes kept", data["size"]),
+            Some("summary") => {
+                let counts = ["creates", "writes", "renames", "deletes"].into_iter();
+                let counts = counts
+                    .filter(|kind| data[kind] != 0)
+                    .map(|kind| format!("{kind} {}", data[kind]));
+                format!(": {}", counts.collect::<Vec<_>>().join(", "))
+            }
+            _ => String::new(),
+        };
+        format!("{}{more}{}", quoted(string(&data["path"])), self.actor(data))
+    }
+}
+
+/// Whether a short listing leaves it out: kept contents, terminal output, and the IPv6 twin that
+/// most lookups have, which is always answered empty.
+pub fn is_minor(event: &Event) -> bool {
+    let data = &event.data;
+    event.source != "client"
+        && (data["query"] == "AAAA" || data["phase"] == "output" || data["operation"] == "content")
+}
+
+fn network(event: &Event) -> (&'static str, String) {
+    let data = &event.data;
+    let (protocol, host) = (string(&data["protocol"]), string(&data["host"]));
+    let what = match (data["query"].as_str(), data["port"].as_u64()) {
+        (Some(query), _) => format!("{host} {query}"),
+        (None, Some(port)) => format!("{protocol} {host}:{port}"),
+        (None, None) => host.to_owned(),
+    };
+    let label = if protocol == "dns" { "lookup" } else { "connect" };
+    match (data["reason"].as_str(), data["error"].as_str(), data["address"].as_str()) {
+        (Some(reason), ..) => {
+            ("denied", format!("{what}: {reason} (rule: {})", string(&data["rule"])))
+        }
+        (_, error, Some(address)) => {
+            let took = took(event).unwrap_or_else(|| "still open".into());
+            let error = error.map(|error| format!(", {error}")).unwrap_or_default();
+            let (sent, received) = (&data["bytes_sent"], &data["bytes_received"]);
+            (
+                label,
+                format!("{what}: {sent} bytes out, {received} in, {took}{error}  [at {address}]"),
+            )
+        }
+        (_, Some(error), _) => (label, format!("{what}: {error}")),
+        _ => (label, what),
+    }
+}
+
+fn lifecycle(data: &Value) -> String {
+    let machine = data["isolation"].as_str().map(|isolation| {
+        let (template, cpus, memory) =
+            (string(&data["template"]), &data["cpus"], &data["memory_mb"]);
+        format!("{isolation}, {template}, {cpus} CPU, {memory} MiB")
+    });
+    let network = data["network_mode"].as_str().map(|mode| {
+        let entries = data["allowlist"].as_array().into_iter().flatten().map(string);
+        ["network", mode].into_iter().chain(entries).collect::<Vec<_>>().join(" ")
+    });
+    let reason = data["reason"].as_str().map(str::to_owned);
+    let details: Vec<_> = [machine, network, reason].into_iter().flatten().collect();
+    let colon = if details.is_empty() { "" } else { ": " };
+    format!("{}{colon}{}", string(&data["state"]), details.join(", "))
+}
+
+fn took(event: &Event) -> Option<String> {
+    Duration::try_from_secs_f64(event.duration_ms? / 1000.0).ok().map(duration)
+}
+
+fn base_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+fn string(value: &Value) -> &str {
+    value.as_str().unwrap_or("?")
+}
+
+/// A time, in the one or two units that suit it.
+pub fn duration(time: Duration) -> String {
+    match time.as_secs() {
+        0 => format!("{} ms", time.as_millis()),
+        1..60 => format!("{:.1} s", time.as_secs_f64()),
+        seconds @ 60..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
+        seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+/// A word as a shell would take it.
+pub fn quoted(word: &str) -> Cow<'_, str> {
+    // Only a NUL cannot be quoted, and `printable` shows it.
+    shlex::try_quote(word).unwrap_or(Cow::Borrowed(word))
+}
+
+/// Spells out every character that moves a terminal's cursor, reorders text or hides.
+pub fn printable(text: &str) -> String {
+    let mut printable = String::with_capacity(text.len());
+    for char in text.chars() {
+        let invisible = matches!(
+            char,
+            '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}'
+        );
+        if char.is_control() || invisible {
+            printable.extend(char.escape_default());
+        } else {
+            printable.push(char);
+        }
+    }
+    printable
+}
+
+#[cfg(test)]
+mod tests {
+    use super::printable;
+
+    #[test]
+    fn escape_codes_and_direction_marks_are_spelled_out() {
+        assert_eq!(printable("é\x1b[2J\n\u{9b}\u{202e}'"), r"é\u{1b}[2J\n\u{9b}\u{202e}'");
+    }
+}

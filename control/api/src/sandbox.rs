@@ -1,0 +1,247 @@
+//! Sandboxes, and work in them.
+
+use std::collections::BTreeMap;
+
+use crate::{messages, nullable};
+
+messages! {
+    /// A new sandbox. Zero, null or absent means the default.
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct CreateSandbox {
+        /// A name that works wherever the id does.
+        pub name: Option<String>,
+        /// A template, an imported image's name or an OCI reference. The default is `minimal`.
+        pub template: Option<String>,
+        /// `vm`, `container` or, by default, the server's choice.
+        pub isolation: Option<String>,
+        /// From 1 to 8. The default is 2.
+        pub cpus: Option<u32>,
+        /// From 128 to 8192. The default is 512.
+        pub memory_mb: Option<u32>,
+        /// From 1 to 50. The default is 5.
+        pub disk_gb: Option<u32>,
+        /// `full`, `allowlist` or `none`. The default is `full`, or `allowlist` if one is given.
+        pub network_mode: Option<String>,
+        /// Names, `*.name`s, addresses or CIDR ranges, each with an optional `:port`.
+        #[serde(deserialize_with = "nullable")]
+        pub allowlist: Vec<String>,
+        /// Variables for every command.
+        #[serde(deserialize_with = "nullable")]
+        pub env: BTreeMap<String, String>,
+        /// Where commands start. The default is `/workspace`.
+        pub workdir: Option<String>,
+        /// Globs of more files whose reads are recorded.
+        #[serde(deserialize_with = "nullable")]
+        pub sensitive_paths: Vec<String>,
+        /// Packages to add to the image: a name, or `apt:`, `apk:`, `npm:` or `pip:` and a name.
+        #[serde(deserialize_with = "nullable")]
+        pub packages: Vec<String>,
+        /// The HTTP(S) address of a git repository, to clone into `/workspace`.
+        pub repo: Option<String>,
+        /// A token for the clone. It is not stored.
+        pub repo_token: Option<String>,
+        /// The default is the repository's own.
+        pub repo_branch: Option<String>,
+        /// It wins over the branch.
+        pub repo_commit: Option<String>,
+        /// A folder of the repository, in which commands then start.
+        pub repo_subdir: Option<String>,
+        /// A shell script that runs once, after the clone.
+        pub init_script: Option<String>,
+        /// Shell lines by name. They start after `init_script`, and on every later boot.
+        #[serde(deserialize_with = "nullable")]
+        pub services: BTreeMap<String, String>,
+        /// Leaves `init_script` and `services` to `POST /sandboxes/{id}/setup`, so that files can be
+        /// copied in first.
+        #[serde(deserialize_with = "nullable")]
+        pub defer_setup: bool,
+        /// Idle seconds before it sleeps. The default is 900.
+        pub timeout: Option<u64>,
+        /// Keeps a stream of updates open after `done`, and destroys the sandbox when that closes.
+        #[serde(deserialize_with = "nullable")]
+        pub ephemeral: bool,
+        /// The operator's own kernel: an absolute path on the server.
+        pub kernel: Option<String>,
+        /// Where to write its frames, for the operator: an absolute path on the server.
+        pub pcap: Option<String>,
+        /// Not supported yet.
+        #[serde(alias = "budget_usd")]
+        pub budget: Option<f64>,
+        /// Not supported yet.
+        #[serde(deserialize_with = "nullable")]
+        pub agents: Vec<String>,
+        /// Not supported yet.
+        #[serde(deserialize_with = "nullable")]
+        pub secrets: Vec<String>,
+        /// Not supported yet.
+        pub persona_id: Option<String>,
+        /// Not supported yet.
+        pub harness_id: Option<String>,
+    }
+
+    /// A sandbox.
+    pub struct Sandbox {
+        /// It starts with `cage_`.
+        pub id: String,
+        /// Its name.
+        pub name: Option<String>,
+        /// `pending`, `running`, `paused`, `stopped`, `error` or `destroyed`.
+        pub status: String,
+        /// Why it has that status, unless a call asked for it.
+        pub status_reason: Option<String>,
+        /// Whether it is paused for being idle, and so wakes on use.
+        pub wakes_on_use: bool,
+        /// The member who made it.
+        pub member_id: String,
+        /// Its image's name.
+        pub template: String,
+        /// `vm` or `container`.
+        pub isolation: String,
+        /// Its processors.
+        pub cpus: u32,
+        /// Its memory, in MiB.
+        pub memory_mb: u32,
+        /// Its disk, in GiB.
+        pub disk_gb: u32,
+        /// `full`, `allowlist` or `none`.
+        pub network_mode: String,
+        /// What it may reach in the mode `allowlist`.
+        pub allowlist: Vec<String>,
+        /// Where commands start.
+        pub workdir: String,
+        /// The repository that it cloned.
+        pub repo_url: Option<String>,
+        /// Idle seconds before it sleeps.
+        pub timeout: Option<u64>,
+        /// Where it is less than was asked for. Show these to the user.
+        pub notices: Vec<String>,
+        /// When it was made.
+        pub created_at: String,
+        /// When it last booted.
+        pub started_at: Option<String>,
+        /// When it stopped, failed or was destroyed.
+        pub stopped_at: Option<String>,
+        /// When its plan has it destroyed.
+        pub expires_at: Option<String>,
+        /// Null, as nothing measures it yet.
+        pub cost: Option<f64>,
+        /// Null, as nothing measures it yet.
+        pub llm_cost: Option<f64>,
+        /// Null, as nothing measures it yet.
+        pub total_cost: Option<f64>,
+    }
+
+    /// What a sandbox may reach.
+    pub struct SetNetwork {
+        /// `full`, `allowlist` or `none`.
+        pub network_mode: String,
+        /// The whole list, for the mode `allowlist`.
+        #[serde(default, deserialize_with = "nullable")]
+        pub allowlist: Vec<String>,
+    }
+
+    /// A shell line to run to its end.
+    pub struct Exec {
+        /// The line.
+        pub command: String,
+        /// Seconds after which it is killed.
+        pub timeout: Option<u32>,
+    }
+
+    /// How a shell line ended.
+    pub struct ExecResult {
+        /// Both of its streams, as it wrote them.
+        pub output: String,
+        /// As in a shell.
+        pub exit_code: i32,
+        /// Whether the middle of the output was left out for its length.
+        pub truncated: bool,
+        /// Why it could not be run, or was killed.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub error: Option<String>,
+    }
+
+    /// An entry of a folder.
+    pub struct FileEntry {
+        /// The last part of its path.
+        pub name: String,
+        /// Its absolute path.
+        pub path: String,
+        /// `file` or `directory`.
+        #[serde(rename = "type")]
+        pub kind: String,
+        /// Its length in bytes.
+        pub size: u64,
+        /// When it was last written.
+        pub mod_time: Option<String>,
+    }
+
+    /// A file's new contents.
+    pub struct WriteFile {
+        /// The text.
+        pub content: String,
+        /// The file, if the query does not name it.
+        pub path: Option<String>,
+    }
+
+    /// A file that was written.
+    pub struct Written {
+        /// `ok`.
+        pub status: String,
+        /// The file.
+        pub path: String,
+    }
+
+    /// A repository's uncommitted changes.
+    pub struct GitDiff {
+        /// The files that changed.
+        pub files: Vec<GitFile>,
+        /// The changes that are not staged.
+        pub diff: String,
+        /// Those that are.
+        pub staged_diff: String,
+    }
+
+    /// A file that changed.
+    pub struct GitFile {
+        /// Its path in the repository.
+        pub path: String,
+        /// `modified`, `added`, `deleted` or `untracked`.
+        pub status: String,
+    }
+
+    /// A TCP port that something in the sandbox listens on.
+    pub struct Port {
+        /// Its number.
+        pub port: u16,
+        /// `tcp` for the usual ports of databases and the like, else `http`.
+        pub protocol: String,
+        /// Where a browser finds it.
+        pub preview_url: Option<String>,
+        /// Whether its preview asks for a password.
+        pub protected: bool,
+    }
+
+    /// A preview's password.
+    pub struct Protect {
+        /// An empty one removes it.
+        pub password: String,
+    }
+
+    /// A link that makes one browser the owner's, once and within a minute.
+    pub struct PreviewLink {
+        /// The link.
+        pub url: String,
+    }
+
+    /// A terminal that outlasts its sockets.
+    pub struct TerminalSession {
+        /// The `session` that attaches to it.
+        pub name: String,
+        /// Its height.
+        pub rows: u16,
+        /// Its width.
+        pub cols: u16,
+    }
+}

@@ -1,23 +1,36 @@
-//! The `caged` command. It holds no rules of its own: those are the library's.
+//! The `caged` command: a client of the server, which holds the rules.
 
 mod args;
-mod doctor;
+mod client;
+mod connect;
+mod console;
+mod copy;
+mod forward;
+mod home;
+#[cfg(feature = "host")]
+mod host;
+mod images;
+mod keys;
+mod login;
+mod ports;
 mod progress;
 mod record;
-mod replay;
 mod run;
+mod sandbox;
 mod text;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use caged::Engine;
-use clap::Parser;
+use anyhow::Result;
+use caged_api::Health;
 use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
 
-use crate::args::{Cli, Command, ImageCommand, KernelCommand};
-use crate::progress::ProgressLine;
+use crate::args::{Cli, ClientCommand, Command, SandboxCommand};
+use crate::client::Client;
+use crate::sandbox::lifecycle;
 
 const USAGE_ERROR: u8 = 2;
 
@@ -26,49 +39,103 @@ fn main() -> ExitCode {
         Ok(cli) => cli.command,
         Err(error) => return usage_error(&error),
     };
-    // A one-shot run keeps the low codes for its command.
-    let failure = if matches!(command, Command::Run(_)) { run::CAGED_FAILED } else { 1 };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(dispatch(command))) {
+    let failure = if runs_a_command(&command) { run::CAGED_FAILED } else { 1 };
+    let out = &mut io::BufWriter::new(io::stdout());
+    let result = match command {
+        Command::Client(command) => block_on(dispatch(command, out)),
+        #[cfg(feature = "host")]
+        Command::Host(command) => host::dispatch(command, out),
+    };
+    let flushed = out.flush();
+    match result.and_then(|code| Ok(flushed.map(|()| code)?)) {
         Ok(code) => code,
         // The reader has seen enough, as with `| head`.
         Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            text::say(&format!("{error:#}"));
+            text::report(&error);
             ExitCode::from(failure)
         }
     }
 }
 
-async fn dispatch(command: Command) -> Result<ExitCode> {
-    ensure!(
-        std::env::var_os("CAGED_API_URL").is_none_or(|url| url.is_empty()),
-        "servers are not supported yet; unset CAGED_API_URL to work on this machine"
-    );
-    let progress = ProgressLine::default();
-    let open = || Engine::builder().on_progress(progress.reporter()).open();
-    let out = &mut io::BufWriter::new(io::stdout());
-    let mut code = ExitCode::SUCCESS;
+/// If so, the low exit codes are that command's.
+fn runs_a_command(command: &Command) -> bool {
+    use ClientCommand::{Sandbox, Sandboxes};
     match command {
-        Command::Run(args) => {
-            args.check_supported()?;
-            code = run::run(&open()?, *args, &progress).await?;
-        }
-        Command::Sessions(args) => record::sessions(&open()?, &args, out).await?,
-        Command::Replay(args) => replay::replay(&open()?, &args, out).await?,
-        Command::Receipt(args) => record::receipt(&open()?, &args, out).await?,
-        Command::Verify(args) => record::verify(&open()?, &args, out).await?,
-        Command::Doctor { json } => code = doctor::doctor(&open()?, json, out).await?,
-        Command::Kernel(KernelCommand::Build { source }) => {
-            let kernel = progress.during(open()?.build_kernel(source.as_deref())).await?;
-            writeln!(out, "{}", kernel.display())?;
-        }
-        Command::Image(ImageCommand::Pull { template }) => {
-            writeln!(out, "{}", progress.during(open()?.pull_template(&template)).await?)?;
-        }
+        Command::Client(Sandbox(command) | Sandboxes(command)) => match command {
+            SandboxCommand::Run(args) => !args.command.is_empty(),
+            command => matches!(command, SandboxCommand::Exec(_)),
+        },
+        _ => false,
     }
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(work);
+    // A thread that still waits for our input must not keep us.
+    runtime.shutdown_background();
+    result
+}
+
+async fn dispatch(command: ClientCommand, out: &mut impl Write) -> Result<ExitCode> {
+    use ClientCommand::*;
+    let client = Client::connect;
+    match command {
+        Sandbox(command) | Sandboxes(command) => return dispatch_sandbox(command, out).await,
+        Cp(args) => copy::copy(args).await?,
+        Ports(args) => ports::ports(&client().await?, &args, out).await?,
+        Forward(args) => forward::forward(&client().await?, &args, out).await?,
+        Allow(args) => sandbox::allow::allow(&client().await?, &args, out).await?,
+        Sessions(args) => record::sessions::sessions(&client().await?, &args, out).await?,
+        Replay(args) => record::replay::replay(&client().await?, &args, out).await?,
+        Receipt(args) => record::receipt::receipt(&client().await?, &args, out).await?,
+        Verify(args) => record::receipt::verify(&client().await?, &args, out).await?,
+        Image(command) => images::image(&client().await?, command, out).await?,
+        Prune(args) => images::prune(&client().await?, &args, out).await?,
+        Login(args) => login::login(args).await?,
+        Logout => login::logout()?,
+        Keys(command) => keys::keys(&client().await?, command, out).await?,
+        Completions { shell } => completions(shell, out)?,
+        Version => version(out).await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn dispatch_sandbox(command: SandboxCommand, out: &mut impl Write) -> Result<ExitCode> {
+    use SandboxCommand::*;
+    let client = Client::connect;
+    match command {
+        Run(args) => return run::run(&args, out).await,
+        Exec(args) => return run::exec::exec(args).await,
+        Connect(args) => return connect::connect(&args).await,
+        Destroy(args) => return Ok(lifecycle::destroy(&client().await?, &args).await),
+        List(args) => sandbox::list::list(&client().await?, &args, out).await?,
+        Status(args) => sandbox::list::status(&client().await?, &args, out).await?,
+        Logs(args) => record::logs::logs(&client().await?, &args, out).await?,
+        Sleep(target) => lifecycle::sleep(&client().await?, &target.id).await?,
+        Wake(target) => lifecycle::wake(&client().await?, &target.id).await?,
+        Stop { id } => lifecycle::stop(&client().await?, &id).await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn completions(shell: clap_complete::Shell, out: &mut impl Write) -> io::Result<()> {
+    // The generator panics on a failed write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "caged", &mut script);
+    out.write_all(&script)
+}
+
+async fn version(out: &mut impl Write) -> Result<()> {
+    const PATIENCE: Duration = Duration::from_secs(5);
+    writeln!(out, "caged {}", env!("CARGO_PKG_VERSION"))?;
     out.flush()?;
-    Ok(code)
+    if let Some(client) = Client::find().await? {
+        let health: Health = client.health().timeout(PATIENCE).fetch().await?;
+        text::write_line(out, &format!("server {} at {}", health.version, client.server()))?;
+    }
+    Ok(())
 }
 
 /// Puts clap's complaint, and its suggestion if it has one, in one sentence.

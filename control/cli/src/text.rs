@@ -1,10 +1,11 @@
 //! Puts text on a terminal. What a guest wrote must not be able to steer it.
 
-use std::borrow::Cow;
 use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
 
-use jiff::ZonedDateTime;
+use caged_api::Problem;
+use caged_api::narration::printable;
+use jiff::{Timestamp, ZonedDateTime};
 
 /// Prints one line about Caged itself, on standard error.
 pub fn say(message: &str) {
@@ -12,47 +13,75 @@ pub fn say(message: &str) {
     let _ = writeln!(io::stderr(), "caged: {}", printable(message));
 }
 
-/// Spells out every character that moves the cursor, reorders text or hides.
-pub fn printable(text: &str) -> String {
-    let mut printable = String::with_capacity(text.len());
-    for char in text.chars() {
-        let invisible = matches!(
-            char,
-            '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}'
-        );
-        if char.is_control() || invisible {
-            printable.extend(char.escape_default());
-        } else {
-            printable.push(char);
-        }
-    }
-    printable
+/// Prints a line of a guest's on standard error, set apart from our own.
+pub fn quote(line: &str) {
+    let _ = writeln!(io::stderr(), "  | {}", printable(&line.replace('\t', "    ")));
 }
 
-/// A word as a shell would take it.
-pub fn quoted(word: &str) -> Cow<'_, str> {
-    // Only a NUL cannot be quoted, and `printable` shows it.
-    shlex::try_quote(word).unwrap_or(Cow::Borrowed(word))
+/// Prints an error, after what the guest printed as it failed.
+pub fn report(error: &anyhow::Error) {
+    let output = error.downcast_ref::<Problem>().and_then(|problem| problem.output.as_deref());
+    output.unwrap_or_default().lines().for_each(quote);
+    say(&format!("{error:#}"));
 }
 
-pub fn duration(time: Duration) -> String {
-    match time.as_secs() {
-        0 => format!("{} ms", time.as_millis()),
-        1..60 => format!("{:.1} s", time.as_secs_f64()),
-        seconds @ 60..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
-        seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
+/// Prints where the server gave less than was asked for.
+pub fn notify(notices: &[String]) {
+    if !notices.is_empty() {
+        say(&notices.join("; "));
     }
 }
 
-pub fn local_time(time: SystemTime) -> String {
-    let zoned = ZonedDateTime::try_from(time).unwrap_or_default();
-    zoned.strftime("%F %T").to_string()
+/// One of the server's times, in our zone.
+pub fn local_time(time: &str) -> String {
+    let zoned = instant(time).and_then(|time| ZonedDateTime::try_from(time).ok());
+    zoned.map_or_else(|| time.to_owned(), |zoned| zoned.strftime("%F %T").to_string())
+}
+
+/// The time between two of the server's.
+pub fn between(start: &str, end: &str) -> Option<Duration> {
+    instant(end)?.duration_since(instant(start)?).ok()
+}
+
+fn instant(time: &str) -> Option<SystemTime> {
+    time.parse::<Timestamp>().ok()?.try_into().ok()
+}
+
+/// Fills a table's empty cell.
+pub fn or_dash(cell: Option<String>) -> String {
+    cell.unwrap_or_else(|| "-".into())
 }
 
 /// Writes a value as one line of JSON.
 pub fn write_json(out: &mut impl Write, value: &impl serde::Serialize) -> io::Result<()> {
-    serde_json::to_writer(&mut *out, value)?;
-    writeln!(out)
+    // JSON leaves some control characters as they are, and a terminal obeys those too.
+    let json = serde_json::to_string(value)?;
+    let mut rest = json.as_str();
+    while let Some((at, control)) = rest.char_indices().find(|(_, char)| char.is_control()) {
+        write!(out, "{}\\u{:04x}", &rest[..at], u32::from(control))?;
+        rest = &rest[at + control.len_utf8()..];
+    }
+    writeln!(out, "{rest}")
+}
+
+/// Writes one line that came from the server.
+pub fn write_line(out: &mut impl Write, line: &str) -> io::Result<()> {
+    writeln!(out, "{}", printable(line))
+}
+
+/// Writes rows under a header or, if there are none, says `when_empty`.
+pub fn write_list<const N: usize>(
+    out: &mut impl Write,
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+    when_empty: &str,
+) -> io::Result<()> {
+    let rows: Vec<_> = [header.map(String::from)].into_iter().chain(rows).collect();
+    if rows.len() == 1 {
+        say(when_empty);
+        return Ok(());
+    }
+    write_table(out, &rows)
 }
 
 /// Writes rows with their columns aligned.
@@ -60,17 +89,21 @@ pub fn write_table<const N: usize>(out: &mut impl Write, rows: &[[String; N]]) -
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
     let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
     rows.iter().try_for_each(|row| {
-        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
-        writeln!(out, "{}", printable(cells.collect::<String>().trim_end()))
+        let padded = |(cell, width): (&String, usize)| {
+            format!("{cell}{}", " ".repeat(width + 2 - cell.chars().count()))
+        };
+        write_line(out, row.iter().zip(widths).map(padded).collect::<String>().trim_end())
     })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::printable;
+    use super::write_json;
 
     #[test]
-    fn escape_codes_and_direction_marks_are_spelled_out() {
-        assert_eq!(printable("é\x1b[2J\n\u{9b}\u{202e}'"), r"é\u{1b}[2J\n\u{9b}\u{202e}'");
+    fn json_holds_no_control_character() {
+        let mut out = Vec::new();
+        write_json(&mut out, &"é\x1b\u{9b}2J\x7f").unwrap();
+        assert_eq!(String::from_utf8(out).unwrap(), "\"é\\u001b\\u009b2J\\u007f\"\n");
     }
 }

@@ -6,17 +6,17 @@ use rustix::io::Result;
 use rustix::process::getpgrp;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr};
 
-const DEFAULT_SIZE: (u16, u16) = (24, 80);
+const DEFAULT_SIZE: [u16; 2] = [24, 80];
 
 /// The rows and columns, if all three streams are a terminal. A guest's terminal would mix and
 /// alter a stream that is redirected.
-pub fn size() -> Option<(u16, u16)> {
+pub fn size() -> Option<[u16; 2]> {
     let interactive =
         io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal();
     (interactive && !is_in_background()).then(|| {
         let size =
             tcgetwinsize(io::stdout()).ok().filter(|size| size.ws_row > 0 && size.ws_col > 0);
-        size.map_or(DEFAULT_SIZE, |size| (size.ws_row, size.ws_col))
+        size.map_or(DEFAULT_SIZE, |size| [size.ws_row, size.ws_col])
     })
 }
 

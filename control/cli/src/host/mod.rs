@@ -1,0 +1,64 @@
+//! What needs the engine, and so Linux. The rest of the command is a client.
+
+mod detach;
+mod doctor;
+mod launch;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use caged::{Engine, Progress};
+use clap::Subcommand;
+
+pub use self::launch::start_server;
+use crate::progress::ProgressLine;
+
+/// The commands that work on this machine, whichever server the others use.
+#[derive(Subcommand)]
+pub enum HostCommand {
+    /// Check what this host needs, and say how to mend it
+    Doctor {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Manage the guest kernel
+    #[command(subcommand)]
+    Kernel(KernelCommand),
+}
+
+#[derive(Subcommand)]
+pub enum KernelCommand {
+    /// Build the guest kernel unless it is cached, and print its path
+    Build {
+        /// A Linux 6.12 source tarball, instead of the distribution's source package
+        #[arg(long, value_name = "TARBALL")]
+        source: Option<PathBuf>,
+    },
+}
+
+/// Runs outside any runtime, so that a command can choose its own.
+pub fn dispatch(command: HostCommand, out: &mut impl Write) -> Result<ExitCode> {
+    match command {
+        HostCommand::Doctor { json } => {
+            crate::block_on(doctor::doctor(&Engine::open()?, json, out))
+        }
+        HostCommand::Kernel(KernelCommand::Build { source }) => {
+            let progress = ProgressLine::default();
+            let engine = Engine::builder().on_progress(reporter(progress.clone())).open()?;
+            let build = async { Ok(engine.build_kernel(source.as_deref()).await?) };
+            writeln!(out, "{}", crate::block_on(progress.during(build))?.display())?;
+            Ok(ExitCode::SUCCESS)
+        }
+    }
+}
+
+fn reporter(line: ProgressLine) -> impl Fn(Progress<'_>) + Send + Sync {
+    move |progress| match progress {
+        Progress::Step(name) => line.step(name),
+        Progress::Advance { done, total } => line.advance(done, total),
+        _ => {}
+    }
+}

@@ -1,0 +1,235 @@
+//! The flags that describe a new sandbox.
+
+use std::path::{self, Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use caged_api::CreateSandbox;
+use clap::Args;
+
+/// None has a default here, so that one which is absent leaves a file's value, or the server's.
+#[derive(Args)]
+#[command(about = None, long_about = None)]
+pub struct SandboxFlags {
+    /// A name that works wherever an id does
+    #[arg(long)]
+    pub name: Option<String>,
+    /// With auto, a container only where KVM cannot boot Linux [default: auto]
+    #[arg(long, value_parser = ["vm", "container", "auto"])]
+    pub isolation: Option<String>,
+    /// A template, an imported image or an OCI reference [default: minimal]
+    #[arg(long, value_name = "IMAGE")]
+    pub template: Option<String>,
+    /// Packages to add to the image, as in jq,npm:typescript
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub packages: Option<Vec<String>>,
+    /// Your own vmlinux or bzImage, for a microVM
+    #[arg(long, value_name = "PATH")]
+    pub kernel: Option<PathBuf>,
+    /// Processors, from 1 to 8 [default: 2]
+    #[arg(long, value_name = "N", value_parser = cpus)]
+    pub cpus: Option<u32>,
+    /// Memory in MiB, or with a unit as in 2GB, from 128 MiB to 8 GiB [default: 512]
+    #[arg(long, value_name = "SIZE", value_parser = caged_notation::memory_mib)]
+    pub memory: Option<u32>,
+    /// The writable disk in GiB, from 1 to 50 [default: 5]
+    #[arg(long, value_name = "SIZE", value_parser = caged_notation::disk_gib)]
+    pub disk: Option<u32>,
+    /// What the sandbox may reach [default: full, or allowlist if one is given]
+    #[arg(long, value_name = "MODE", value_parser = ["full", "allowlist", "none"])]
+    pub network: Option<String>,
+    /// Names, *.names, addresses or CIDR ranges, each with an optional :port; join them with commas
+    #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
+    pub allowlist: Option<Vec<String>>,
+    /// Write the sandbox's frames to this file, for tshark or Wireshark
+    #[arg(long, value_name = "FILE")]
+    pub pcap: Option<PathBuf>,
+    /// Variables for every command; repeat it, or join them with commas
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub env: Vec<Variables>,
+    /// The folder that commands start in [default: /workspace]
+    #[arg(long, value_name = "PATH")]
+    pub workdir: Option<String>,
+    /// Also record reads of the files that match; repeat it for more
+    #[arg(long, value_name = "GLOB")]
+    pub sensitive: Vec<String>,
+    /// A git repository to clone into /workspace
+    #[arg(long, value_name = "URL")]
+    pub repo: Option<String>,
+    /// A token for the clone, which is not stored
+    #[arg(long, value_name = "TOKEN")]
+    pub repo_token: Option<String>,
+    /// The branch to clone [default: the repository's own]
+    #[arg(long, value_name = "BRANCH")]
+    pub repo_branch: Option<String>,
+    /// The commit to check out
+    #[arg(long, value_name = "COMMIT")]
+    pub repo_commit: Option<String>,
+    /// The repository's folder that commands start in
+    #[arg(long, value_name = "PATH")]
+    pub repo_subdir: Option<String>,
+    /// A shell script to run once, after the clone
+    #[arg(long, value_name = "SCRIPT")]
+    pub init_script: Option<String>,
+    /// Sleep after being idle for this long, as in 900 or 30m [default: 15m]
+    #[arg(long, value_name = "TIME", value_parser = caged_notation::duration)]
+    pub timeout: Option<Duration>,
+    // Caged's other clients know these. The server's refusal tells a gap from a typing error.
+    #[arg(long, hide = true, value_delimiter = ',')]
+    pub agents: Option<Vec<String>>,
+    #[arg(long, hide = true, value_parser = dollars)]
+    pub budget: Option<f64>,
+    #[arg(long, hide = true, value_delimiter = ',')]
+    pub secrets: Option<Vec<String>>,
+}
+
+impl SandboxFlags {
+    /// Each flag that was given replaces what `request` holds. Variables and globs are added.
+    pub fn lay_over(&self, request: &mut CreateSandbox) -> Result<()> {
+        fn set<T: Clone>(field: &mut Option<T>, flag: &Option<T>) {
+            *field = flag.clone().or(field.take());
+        }
+        set(&mut request.name, &self.name);
+        set(&mut request.isolation, &self.isolation);
+        set(&mut request.template, &self.template);
+        set(&mut request.kernel, &self.kernel.as_deref().map(absolute).transpose()?);
+        set(&mut request.cpus, &self.cpus);
+        set(&mut request.memory_mb, &self.memory);
+        set(&mut request.disk_gb, &self.disk);
+        set(&mut request.pcap, &self.pcap.as_deref().map(absolute).transpose()?);
+        set(&mut request.workdir, &self.workdir);
+        set(&mut request.repo, &self.repo);
+        set(&mut request.repo_token, &self.repo_token);
+        set(&mut request.repo_branch, &self.repo_branch);
+        if self.repo_branch.is_some() {
+            // A commit from elsewhere would win over the flag.
+            request.repo_commit = None;
+        }
+        set(&mut request.repo_commit, &self.repo_commit);
+        set(&mut request.repo_subdir, &self.repo_subdir);
+        set(&mut request.init_script, &self.init_script);
+        set(&mut request.timeout, &self.timeout.map(|timeout| timeout.as_secs().max(1)));
+        set(&mut request.budget, &self.budget);
+        set_list(&mut request.packages, self.packages.as_deref());
+        set_list(&mut request.agents, self.agents.as_deref());
+        set_list(&mut request.secrets, self.secrets.as_deref());
+        request.env.extend(self.env.iter().cloned().flatten());
+        request.sensitive_paths.extend(self.sensitive.iter().cloned());
+        self.lay_network_over(request)
+    }
+
+    fn lay_network_over(&self, request: &mut CreateSandbox) -> Result<()> {
+        let mode = match (self.network.as_deref(), &self.allowlist) {
+            (None, None) => return Ok(()),
+            (Some("allowlist"), None) if request.allowlist.is_empty() => {
+                bail!("that mode needs hosts; name them with --allowlist")
+            }
+            (None | Some("allowlist"), hosts) => {
+                set_list(&mut request.allowlist, hosts.as_deref());
+                "allowlist"
+            }
+            (Some(mode), None) => {
+                request.allowlist.clear();
+                mode
+            }
+            (Some(_), Some(_)) => {
+                bail!("--allowlist means the mode allowlist; leave --network out")
+            }
+        };
+        request.network_mode = Some(mode.to_owned());
+        Ok(())
+    }
+}
+
+fn set_list(field: &mut Vec<String>, flag: Option<&[String]>) {
+    if let Some(entries) = flag {
+        let entries = entries.iter().map(|entry| entry.trim()).filter(|entry| !entry.is_empty());
+        *field = entries.map(str::to_owned).collect();
+    }
+}
+
+/// The server has another working folder.
+fn absolute(path: &Path) -> Result<String> {
+    let absolute = path::absolute(path).ok().and_then(|path| path.to_str().map(str::to_owned));
+    absolute.with_context(|| format!("cannot use the path {path:?}; give one in UTF-8"))
+}
+
+/// The variables of one `--env`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Variables(Vec<(String, String)>);
+
+impl FromStr for Variables {
+    type Err = &'static str;
+
+    /// Splits `A=1,B=2`. A comma that no `NAME=` follows is part of a value.
+    fn from_str(list: &str) -> Result<Self, Self::Err> {
+        let is_name = |name: &str| {
+            name.starts_with(|char: char| !char.is_ascii_digit())
+                && name.chars().all(|char| char.is_ascii_alphanumeric() || char == '_')
+        };
+        let mut variables: Vec<(String, String)> = Vec::new();
+        for piece in list.split(',') {
+            match (piece.split_once('='), variables.last_mut()) {
+                (Some((name, value)), last) if last.is_none() || is_name(name) => {
+                    variables.push((name.into(), value.into()));
+                }
+                (_, Some((_, value))) => value.extend([",", piece]),
+                (_, None) => return Err("write it as NAME=VALUE"),
+            }
+        }
+        Ok(Self(variables))
+    }
+}
+
+impl IntoIterator for Variables {
+    type Item = (String, String);
+    type IntoIter = std::vec::IntoIter<Self::Item>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+fn cpus(text: &str) -> Result<u32, &'static str> {
+    text.parse().map_err(|_| "give a whole number from 1 to 8")
+}
+
+fn dollars(text: &str) -> Result<f64, &'static str> {
+    let amount = text.trim_start_matches('$').parse().ok();
+    amount.filter(|amount: &f64| amount.is_finite()).ok_or("give an amount of dollars, as in 5")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Run {
+        #[command(flatten)]
+        flags: SandboxFlags,
+    }
+
+    #[test]
+    fn a_comma_splits_variables_but_not_a_list_in_a_value() {
+        let expected =
+            [("A", "x,y,-z=1"), ("B", "c=d")].map(|(name, value)| (name.into(), value.into()));
+        assert_eq!("A=x,y,-z=1,B=c=d".parse(), Ok(Variables(expected.into())));
+        assert_eq!("A".parse::<Variables>(), Err("write it as NAME=VALUE"));
+    }
+
+    #[test]
+    fn flags_replace_only_what_they_name() {
+        let read = |json| serde_json::from_str::<CreateSandbox>(json).unwrap();
+        let mut request = read(
+            r#"{"cpus": 1, "disk_gb": 9, "allowlist": ["a.test"], "env": {"A": "1", "B": "1"}}"#,
+        );
+        let line = ["run", "--cpus", "4", "--network", "none", "--env", "B=2"];
+        Run::parse_from(line).flags.lay_over(&mut request).unwrap();
+        let expected =
+            r#"{"cpus": 4, "disk_gb": 9, "network_mode": "none", "env": {"A": "1", "B": "2"}}"#;
+        assert_eq!(request, read(expected));
+    }
+}

@@ -1,0 +1,66 @@
+//! `caged sleep`, `wake`, `stop` and `destroy`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::label;
+use crate::client::{Client, problem_code};
+use crate::text;
+
+#[derive(Args)]
+pub struct DestroyArgs {
+    /// Sandboxes' ids or names
+    #[arg(required = true, value_name = "ID")]
+    ids: Vec<String>,
+    /// Ask nothing, and pass over those that are gone already
+    #[arg(long, short)]
+    force: bool,
+}
+
+pub async fn sleep(client: &Client, which: &str) -> Result<()> {
+    change(client, which, "pause", "is asleep until `caged wake`").await
+}
+
+pub async fn wake(client: &Client, which: &str) -> Result<()> {
+    change(client, which, "resume", "is running").await
+}
+
+pub async fn stop(client: &Client, which: &str) -> Result<()> {
+    change(client, which, "stop", "has stopped; `caged wake` starts it again, with its files").await
+}
+
+async fn change(client: &Client, which: &str, action: &str, outcome: &str) -> Result<()> {
+    let sandbox = client.sandbox(which).await?;
+    client.post(&["sandboxes", &sandbox.id, action]).send().await?;
+    text::say(&format!("{} {outcome}", label(&sandbox)));
+    Ok(())
+}
+
+/// One that fails does not spare the others.
+pub async fn destroy(client: &Client, args: &DestroyArgs) -> ExitCode {
+    let mut code = ExitCode::SUCCESS;
+    for which in &args.ids {
+        match destroy_one(client, which).await {
+            Err(error) if args.force && problem_code(&error) == Some("not_found") => {}
+            Err(error) => {
+                text::report(&error);
+                code = ExitCode::FAILURE;
+            }
+            Ok(()) => {}
+        }
+    }
+    code
+}
+
+async fn destroy_one(client: &Client, which: &str) -> Result<()> {
+    let sandbox = client.sandbox(which).await?;
+    if sandbox.status == "destroyed" {
+        text::say(&format!("{} was destroyed already", label(&sandbox)));
+        return Ok(());
+    }
+    client.delete(&["sandboxes", &sandbox.id]).send().await?;
+    text::say(&format!("{} is destroyed; its record is kept", label(&sandbox)));
+    Ok(())
+}

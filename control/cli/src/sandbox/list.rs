@@ -1,0 +1,109 @@
+//! `caged list` and `caged status`.
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::Result;
+use caged_api::Sandbox;
+use caged_api::narration::duration;
+use clap::Args;
+
+use crate::args::Target;
+use crate::client::Client;
+use crate::text;
+
+#[derive(Args)]
+pub struct ListArgs {
+    /// Also list those that were destroyed
+    #[arg(long, short)]
+    all: bool,
+    /// Print a JSON array
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+    /// How to print them
+    #[arg(long, default_value = "table", value_parser = ["table", "json"])]
+    format: String,
+}
+
+#[derive(Args)]
+pub struct StatusArgs {
+    #[command(flatten)]
+    sandbox: Target,
+    /// Print a JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn list(client: &Client, args: &ListArgs, out: &mut impl Write) -> Result<()> {
+    let sandboxes: Vec<Sandbox> = client.get(&["sandboxes"]).query("all", args.all).fetch().await?;
+    if args.json || args.format == "json" {
+        return Ok(text::write_json(out, &sandboxes)?);
+    }
+    let header = ["SANDBOX", "NAME", "STATUS", "TEMPLATE", "ISOLATION", "NETWORK", "CREATED"];
+    let rows = sandboxes.into_iter().map(|sandbox| {
+        [
+            sandbox.id,
+            text::or_dash(sandbox.name),
+            sandbox.status,
+            sandbox.template,
+            sandbox.isolation,
+            sandbox.network_mode,
+            text::local_time(&sandbox.created_at),
+        ]
+    });
+    let when_empty = "there are no sandboxes; make one with `caged up` or `caged run`";
+    Ok(text::write_list(out, header, rows, when_empty)?)
+}
+
+pub async fn status(client: &Client, args: &StatusArgs, out: &mut impl Write) -> Result<()> {
+    let sandbox = client.sandbox(&args.sandbox.id).await?;
+    if args.json {
+        return Ok(text::write_json(out, &sandbox)?);
+    }
+    let Sandbox { cpus, memory_mb, disk_gb, .. } = sandbox;
+    let time = |time: &Option<String>| time.as_deref().map(text::local_time);
+    let lines = [
+        ("sandbox", Some(sandbox.id.clone())),
+        ("name", sandbox.name.clone()),
+        ("status", Some(describe_status(&sandbox))),
+        ("template", Some(sandbox.template.clone())),
+        ("isolation", Some(describe_isolation(&sandbox.isolation).to_owned())),
+        ("size", Some(format!("{cpus} CPU, {memory_mb} MiB of memory, {disk_gb} GiB of disk"))),
+        ("network", Some(describe_network(&sandbox))),
+        ("workdir", Some(sandbox.workdir.clone())),
+        ("repo", sandbox.repo_url.clone()),
+        ("idle limit", sandbox.timeout.map(Duration::from_secs).map(duration)),
+        ("created", Some(text::local_time(&sandbox.created_at))),
+        ("started", time(&sandbox.started_at)),
+        ("stopped", time(&sandbox.stopped_at)),
+        ("expires", time(&sandbox.expires_at)),
+        ("server", (!client.server().is_local()).then(|| client.server().to_string())),
+    ];
+    let notices = sandbox.notices.iter().map(|notice| ("notice", Some(notice.clone())));
+    let lines = lines.into_iter().chain(notices);
+    let rows: Vec<_> = lines.filter_map(|(label, value)| Some([label.into(), value?])).collect();
+    Ok(text::write_table(out, &rows)?)
+}
+
+fn describe_status(sandbox: &Sandbox) -> String {
+    let reason = sandbox.status_reason.as_ref().map(|reason| format!(": {reason}"));
+    let next = match sandbox.status.as_str() {
+        "paused" if sandbox.wakes_on_use => " (any use wakes it)",
+        "paused" => " (`caged wake` resumes it)",
+        "stopped" | "error" => " (`caged wake` starts it again)",
+        _ => "",
+    };
+    format!("{}{}{next}", sandbox.status, reason.unwrap_or_default())
+}
+
+pub fn describe_isolation(isolation: &str) -> &str {
+    if isolation == "container" { "container (shared kernel)" } else { isolation }
+}
+
+pub fn describe_network(sandbox: &Sandbox) -> String {
+    match sandbox.network_mode.as_str() {
+        "allowlist" if sandbox.allowlist.is_empty() => "allowlist, which is empty".to_owned(),
+        "allowlist" => format!("allowlist: {}", sandbox.allowlist.join(", ")),
+        mode => mode.to_owned(),
+    }
+}

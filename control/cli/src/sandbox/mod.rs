@@ -1,0 +1,36 @@
+//! Making sandboxes, and the commands that list and change them.
+
+pub mod allow;
+mod flags;
+pub mod lifecycle;
+pub mod list;
+
+use anyhow::{Result, ensure};
+use caged_api::{CreateSandbox, Sandbox};
+
+pub use self::flags::{SandboxFlags, Variables};
+use crate::client::{Client, Lease};
+use crate::progress::ProgressLine;
+use crate::text;
+
+/// Creates a sandbox, and shows its progress and its notices.
+pub async fn create(
+    client: &Client,
+    request: &CreateSandbox,
+    progress: &ProgressLine,
+) -> Result<(Sandbox, Lease)> {
+    ensure!(
+        client.server().is_local() || (request.kernel.is_none() && request.pcap.is_none()),
+        "--kernel and --pcap name files on this machine, so they need the local server and not {}",
+        client.server()
+    );
+    let (sandbox, lease): (Sandbox, _) =
+        client.post(&["sandboxes"]).json(request).lease(progress).await?;
+    text::notify(&sandbox.notices);
+    Ok((sandbox, lease))
+}
+
+/// What a person calls it.
+pub fn label(sandbox: &Sandbox) -> &str {
+    sandbox.name.as_deref().unwrap_or(&sandbox.id)
+}

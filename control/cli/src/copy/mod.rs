@@ -90,7 +90,7 @@ impl Remote {
         let unreadable = format!("cannot read {}", source.display());
         let is_folder = source.metadata().context(unreadable.clone())?.is_dir();
         let (folder, name) = match self.path.rsplit_once('/') {
-            Some((folder, name)) if !name.is_empty() && !self.is_folder().await? => {
+            Some((folder, name)) if last_name(name).is_some() && !self.is_folder().await? => {
                 (format!("{folder}/"), OsString::from(name))
             }
             _ => {

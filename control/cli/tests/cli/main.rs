@@ -2,7 +2,13 @@
 
 #![expect(clippy::unwrap_used, reason = "a failed step fails the test")]
 
+mod copy;
+mod exec;
+mod lifecycle;
 mod network;
+mod ports;
 mod record;
+mod remote;
 mod run;
+mod terminal;
 mod user;

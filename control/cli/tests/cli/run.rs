@@ -1,15 +1,14 @@
 //! `caged run`.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
 use rustix::process::Signal;
-use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{Winsize, tcgetattr, tcsetwinsize};
+use serde_json::json;
 
-use crate::user::{User, eventually, read_until, signal, split};
+use crate::user::{CONTAINER, User, eventually, read_until, signal, split};
 
 /// Returns the kernel's release, as the sandbox saw it.
 fn main_job(isolation: &str) -> String {
@@ -142,28 +141,28 @@ fn nothing_runs_on_after_sigint_and_then_sigkill() {
 }
 
 #[test]
-fn on_a_terminal_the_command_gets_one_and_ours_is_restored() {
+fn a_suspended_caged_stops_its_command_until_it_is_continued() {
     let user = User::new();
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let mut keyboard = File::from(pty::openpt(flags).unwrap());
-    pty::unlockpt(&keyboard).unwrap();
-    let terminal = pty::ioctl_tiocgptpeer(&keyboard, flags).unwrap();
-    let resize = |ws_row, ws_col| {
-        tcsetwinsize(&terminal, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 })
-    };
-    resize(30, 100).unwrap();
-    let modes = || tcgetattr(&terminal).unwrap().local_modes;
-    let (before, stream) = (modes(), || terminal.try_clone().unwrap());
+    let mut command = user.sh(&["--name", "box"], "echo $$; read line; echo $line");
+    let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
+    let pid = read_until(child.stdout.as_mut().unwrap(), "\n");
+    let is_stopped = |status: String| status.contains("(stopped)");
 
-    let mut command = user.sh(&[], "trap 'stty size' WINCH; stty size; while :; do read _; done");
-    let mut child = command.stdin(stream()).stdout(stream()).stderr(stream()).spawn().unwrap();
-    read_until(&mut keyboard, "30 100\r\n");
-    resize(40, 120).unwrap();
-    signal(&child, Signal::WINCH);
-    read_until(&mut keyboard, "40 120\r\n");
-    keyboard.write_all(b"\x03").unwrap();
-    assert_eq!(child.wait().unwrap().code(), Some(130));
-    assert_eq!(modes(), before);
+    signal(&child, Signal::TSTP);
+    eventually(|| is_stopped(fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap()));
+    eventually(|| is_stopped(user.exec(&format!("cat /proc/{}/status", pid.trim()))));
+    signal(&child, Signal::CONT);
+    child.stdin.take().unwrap().write_all(b"on\n").unwrap();
+    assert_eq!(child.wait_with_output().unwrap().stdout, b"on\n");
+}
+
+#[test]
+fn a_start_that_fails_halfway_shows_why_and_leaves_nothing() {
+    let user = User::new();
+    let script = r"sleep 999 & printf 'no\033[2J luck\n'; exit 7";
+    let error = user.error(&[&CONTAINER[..], &["--init-script", script]].concat());
+    assert_eq!(error.matches(r"| no\u{1b}[2J luck").count(), 1, "{error}");
+    assert_eq!((user.json(&["list"]), user.sandbox_folders()), (json!([]), 0));
 }
 
 #[test]

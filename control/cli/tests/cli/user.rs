@@ -1,19 +1,31 @@
 //! A user with a state folder of their own.
 
-use std::io::Read;
+use std::io::{Read, Seek, Write};
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub const CONTAINER: [&str; 5] = ["run", "--isolation", "container", "--network", "none"];
+
+/// Dropping it stops their server.
 pub struct User(pub TempDir);
 
 impl User {
     pub fn new() -> Self {
         Self(TempDir::new().unwrap())
+    }
+
+    /// One who has a container with no network, named `box`.
+    pub fn with_box(flags: &[&str]) -> Self {
+        let user = Self::new();
+        user.stdout(&[&CONTAINER[..], &["--name", "box"], flags].concat());
+        user
     }
 
     pub fn home(&self) -> PathBuf {
@@ -22,7 +34,8 @@ impl User {
 
     pub fn caged(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_caged"));
-        command.args(args).env("CAGED_HOME", self.home()).env_remove("CAGED_API_URL");
+        command.args(args).env("CAGED_HOME", self.home());
+        command.env_remove("CAGED_API_URL").env_remove("CAGED_API_KEY");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -35,10 +48,25 @@ impl User {
     }
 
     /// The output of a call that must succeed.
+    #[track_caller]
     pub fn stdout(&self, args: &[&str]) -> String {
-        let (code, stdout, stderr) = split(self.caged(args).output().unwrap());
-        assert_eq!(code, Some(0), "{stderr}");
-        stdout
+        succeed(&mut self.caged(args))
+    }
+
+    /// The complaint of a call that must fail.
+    #[track_caller]
+    pub fn error(&self, args: &[&str]) -> String {
+        fail(&mut self.caged(args))
+    }
+
+    /// The output of a script that must succeed in `box`.
+    #[track_caller]
+    pub fn exec(&self, script: &str) -> String {
+        self.stdout(&["exec", "box", "--", "sh", "-c", script])
+    }
+
+    pub fn status(&self) -> Value {
+        self.json(&["status", "box"])["status"].take()
     }
 
     pub fn json(&self, args: &[&str]) -> Value {
@@ -50,17 +78,66 @@ impl User {
     }
 }
 
+impl Drop for User {
+    fn drop(&mut self) {
+        let _ = self.caged(&["serve", "--stop"]).output();
+    }
+}
+
+/// A command that would run for ever, and is killed when this is dropped.
+pub struct Background(pub Child);
+
+impl Background {
+    pub fn start(command: &mut Command) -> Self {
+        Self(command.spawn().unwrap())
+    }
+
+    pub fn stdout_until(&mut self, marker: &str) -> String {
+        read_until(self.0.stdout.as_mut().unwrap(), marker)
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+#[track_caller]
+pub fn succeed(command: &mut Command) -> String {
+    let (code, stdout, stderr) = split(command.output().unwrap());
+    assert_eq!(code, Some(0), "{stderr}");
+    stdout
+}
+
+#[track_caller]
+pub fn fail(command: &mut Command) -> String {
+    let (code, stdout, stderr) = split(command.output().unwrap());
+    assert!(matches!(code, Some(1 | 125)), "{code:?}: {stdout}{stderr}");
+    stderr
+}
+
+/// Gives a command these bytes as its input.
+pub fn with_input(command: &mut Command, bytes: impl AsRef<[u8]>) -> &mut Command {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(bytes.as_ref()).and_then(|()| file.rewind()).unwrap();
+    command.stdin(file)
+}
+
 pub fn split(output: Output) -> (Option<i32>, String, String) {
     let text = |bytes| String::from_utf8(bytes).unwrap();
     (output.status.code(), text(output.stdout), text(output.stderr))
 }
 
-pub fn read_until(from: &mut impl Read, marker: &str) -> String {
+#[track_caller]
+pub fn read_until(from: &mut (impl Read + AsFd), marker: &str) -> String {
+    const PATIENCE: Timespec = Timespec { tv_sec: 120, tv_nsec: 0 };
     let mut seen = Vec::new();
     while !seen.ends_with(marker.as_bytes()) {
         let mut byte = [0];
-        let read = from.read_exact(&mut byte);
-        read.unwrap_or_else(|_| panic!("no {marker:?} in {:?}", String::from_utf8_lossy(&seen)));
+        let is_ready = poll(&mut [PollFd::new(from, PollFlags::IN)], Some(&PATIENCE)) != Ok(0);
+        let is_read = is_ready && from.read_exact(&mut byte).is_ok();
+        assert!(is_read, "no {marker:?} in {:?}", String::from_utf8_lossy(&seen));
         seen.extend(byte);
     }
     String::from_utf8(seen).unwrap()
@@ -72,9 +149,9 @@ pub fn signal(child: &Child, signal: Signal) {
 
 #[track_caller]
 pub fn eventually(mut condition: impl FnMut() -> bool) {
-    let met = (0..6000).any(|_| {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(Instant::now() < deadline, "it never happened");
         std::thread::sleep(Duration::from_millis(10));
-        condition()
-    });
-    assert!(met, "it never happened");
+    }
 }

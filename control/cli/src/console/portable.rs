@@ -47,7 +47,7 @@ impl Signals {
 }
 
 impl Signal {
-    #[expect(clippy::exit, reason = "there is no signal to die of")]
+    /// Exits with the code that a shell gives for it.
     pub fn die(self) {
         std::process::exit(128 + self as i32);
     }

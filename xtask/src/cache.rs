@@ -29,8 +29,12 @@ impl Guest {
         Ok(Self { image: template(&cache)?, kernel: cache.build_kernel(None, &reporter())?, cache })
     }
 
-    pub fn variables(&self) -> [(&'static str, &Path); 2] {
-        [("CAGED_CACHE", self.cache.dir()), ("CAGED_TEST_KERNEL", &self.kernel)]
+    pub fn variables(&self) -> [(&'static str, &Path); 3] {
+        [
+            ("CAGED_CACHE", self.cache.dir()),
+            ("CAGED_IMAGE_MIRROR", Path::new("none")),
+            ("CAGED_TEST_KERNEL", &self.kernel),
+        ]
     }
 
     pub fn kernel_dir(&self) -> &Path {

@@ -26,12 +26,15 @@ pub fn for_guests() -> Packages {
 pub fn for_tests() -> Packages {
     missing(&[
         ("cpio", "cpio"),
+        ("docker-registry", "docker-registry"),
         ("erofs-utils", "fsck.erofs"),
         ("iproute2", "ip"),
         ("openssl", "openssl"),
+        ("skopeo", "skopeo"),
         ("tshark", "tshark"),
         ("uidmap", "newuidmap"),
         ("util-linux", "setpriv"),
+        ("zstd", "zstd"),
     ])
 }
 

@@ -38,7 +38,8 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     cache::template(&cache)?;
     let mut cargo = cargo::command();
     cargo.args(["test", "--workspace", "--no-fail-fast", "--"]).args(&suites.arguments);
-    let plain_passed = cargo.env("CAGED_CACHE", cache.dir()).status()?.success();
+    cargo.env("CAGED_CACHE", cache.dir()).env("CAGED_IMAGE_MIRROR", "none");
+    let plain_passed = cargo.status()?.success();
 
     if !vm {
         let left_out: usize = suites.needing_kvm()?.iter().map(|(_, count)| count).sum();

@@ -11,6 +11,8 @@ use crate::launcher::Launcher;
 use crate::{Error, cgroup, id_map};
 
 const LAYER: &str = "layer";
+/// Among the trees, the one that is not whole: it is being unpacked or removed.
+const ASIDE: &str = "unpacking";
 
 /// Unpacks the archive `tar`, known as `image_id`, under `trees`, unless that was done before.
 /// Calls at the same time share the work, and an interrupted one is done again.
@@ -21,21 +23,46 @@ pub fn unpack(tar: &Path, image_id: &str, ids: IdMap, trees: &Path) -> Result<Pa
     }
     // Other users must not reach the image's set-uid programs.
     DirBuilder::new().recursive(true).mode(0o700).create(trees).on("create", trees)?;
-    let lock = File::open(trees).on("open", trees)?;
-    lock.lock().on("lock", trees)?;
+    let lock = lock(trees)?;
     if tree.exists() {
         return Ok(tree);
     }
 
-    let aside = trees.join("unpacking");
-    remove(&aside)?;
-    fs::create_dir(&aside).on("create", &aside)?;
+    let aside = empty_aside(trees)?;
     let folder = create_layer(&aside)?;
     let action = Action::Unpack { tar: tar.to_owned() };
     let unpacked = Launcher::run(&Plan { ids, folder: folder.clone(), action })
         .and_then(|()| rustix::fs::syncfs(&lock).on("sync", trees))
         .and_then(|()| fs::rename(&folder, &tree).on("create", &tree));
     unpacked.and(remove(&aside)).map(|()| tree)
+}
+
+/// Removes what [`unpack`] made of the image `image_id`. No container may be running on it.
+pub fn remove_unpacked(image_id: &str, trees: &Path) -> Result<(), Error> {
+    if !trees.exists() {
+        return Ok(());
+    }
+    let (_lock, prefix) = (lock(trees)?, format!("{image_id}-"));
+    for entry in fs::read_dir(trees).on("read", trees)? {
+        let entry = entry.on("read", trees)?;
+        if entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()) {
+            let (tree, aside) = (entry.path(), empty_aside(trees)?);
+            fs::rename(&tree, aside.join(LAYER)).on("remove", &tree)?;
+            remove(&aside)?;
+        }
+    }
+    Ok(())
+}
+
+fn lock(trees: &Path) -> Result<File, Error> {
+    let lock = File::open(trees).on("open", trees)?;
+    lock.lock().on("lock", trees).map(|()| lock)
+}
+
+fn empty_aside(trees: &Path) -> Result<PathBuf, Error> {
+    let aside = trees.join(ASIDE);
+    remove(&aside)?;
+    fs::create_dir(&aside).on("create", &aside).map(|()| aside)
 }
 
 /// Removes what a container left in `folder` and in the control groups, and then the folder.

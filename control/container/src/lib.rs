@@ -22,7 +22,7 @@ use caged_launcher::{Action, Plan};
 pub use crate::cgroup::{Limit, Limits, enforceable_limits};
 pub use crate::error::Error;
 use crate::error::OnPath;
-pub use crate::files::{remove, unpack};
+pub use crate::files::{remove, remove_unpacked, unpack};
 pub use crate::ids::id_map;
 use crate::launcher::Launcher;
 

@@ -33,26 +33,46 @@ pub(crate) struct Failure {
     output: String,
 }
 
+/// A directory of entries, locked: one process at a time adds to it or removes from it.
+pub(crate) struct Shelf {
+    dir: PathBuf,
+    lock: File,
+}
+
 /// Makes sure that `shelf/name` exists, calling `fill` unless another process gets there first.
-///
-/// One build runs per shelf at a time.
 pub(crate) fn once(
     shelf: &Path,
     name: &str,
     progress: &dyn Fn(Progress<'_>),
     fill: impl FnOnce(&Build) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let shelf = path::absolute(shelf).context("find", shelf)?;
-    fs::create_dir_all(&shelf).context("create", &shelf)?;
-    let lock = lock(&shelf, progress).context("lock", &shelf)?;
-    let entry = shelf.join(name);
-    if entry.exists() {
+    let shelf = Shelf::lock(shelf, progress)?;
+    if shelf.dir.join(name).exists() {
         return Ok(());
     }
-    sweep(&shelf, &lock)?;
-    let build = Build::start(shelf, &lock)?;
+    let build = shelf.build()?;
     fill(&build)?;
-    build.publish(&entry).context("store", &entry)
+    build.publish(name)
+}
+
+impl Shelf {
+    pub(crate) fn lock(dir: &Path, progress: &dyn Fn(Progress<'_>)) -> Result<Self, Error> {
+        let dir = path::absolute(dir).context("find", dir)?;
+        fs::create_dir_all(&dir).context("create", &dir)?;
+        Ok(Self { lock: lock(&dir, progress).context("lock", &dir)?, dir })
+    }
+
+    pub(crate) fn build(&self) -> Result<Build, Error> {
+        sweep(&self.dir, &self.lock)?;
+        Build::start(self.dir.clone(), &self.lock)
+    }
+
+    /// Removes an entry, which readers see whole or not at all.
+    pub(crate) fn discard(&self, entry: &Path) -> Result<(), Error> {
+        sweep(&self.dir, &self.lock)?;
+        let aside = self.dir.join(STAGING);
+        fs::rename(entry, &aside).and_then(|()| fs::remove_dir_all(&aside)).context("remove", entry)
+    }
 }
 
 fn lock(shelf: &Path, progress: &dyn Fn(Progress<'_>)) -> io::Result<File> {
@@ -124,7 +144,13 @@ impl Build {
         Err(Error::ToolFailed { tool, reason, log })
     }
 
-    fn publish(&self, entry: &Path) -> io::Result<()> {
+    /// Makes the output the shelf's entry called `name`.
+    pub(crate) fn publish(&self, name: &str) -> Result<(), Error> {
+        let entry = self.shelf.join(name);
+        self.sync_and_rename(&entry).context("store", &entry)
+    }
+
+    fn sync_and_rename(&self, entry: &Path) -> io::Result<()> {
         for file in fs::read_dir(&self.staging)? {
             File::open(file?.path())?.sync_all()?;
         }

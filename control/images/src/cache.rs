@@ -2,9 +2,14 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
+
+use crate::Error;
+use crate::error::Context;
+use crate::image::optional;
 
 /// A directory of kernels and images, which any number of processes may share.
 ///
@@ -13,12 +18,26 @@ use sha2::{Digest, Sha256};
 #[derive(Clone, Debug)]
 pub struct Cache {
     dir: PathBuf,
+    mirror: Option<String>,
 }
 
 impl Cache {
     /// Uses `dir`, which the first build creates.
     pub fn new(dir: impl Into<PathBuf>) -> Self {
-        Self { dir: dir.into() }
+        Self { dir: dir.into(), mirror: None }
+    }
+
+    /// Pulls the default registry's images from `mirror`, which is `HOST[:PORT][/PREFIX]`, or
+    /// `none` for no registry at all. Without this, `$CAGED_IMAGE_MIRROR` decides.
+    #[must_use]
+    pub fn with_mirror(self, mirror: impl Into<String>) -> Self {
+        Self { mirror: Some(mirror.into()), ..self }
+    }
+
+    pub(crate) fn mirror(&self) -> Option<String> {
+        let variable = || Some(env::var_os("CAGED_IMAGE_MIRROR")?.to_string_lossy().into_owned());
+        let mirror = self.mirror.clone().or_else(variable)?;
+        Some(mirror.trim().to_owned()).filter(|mirror| !mirror.is_empty())
     }
 
     /// The directory given to [`Cache::new`].
@@ -38,6 +57,18 @@ fn choose_dir(variable: impl Fn(&str) -> Option<OsString>) -> Option<PathBuf> {
     let xdg = || path("XDG_CACHE_HOME").filter(|dir| dir.is_absolute());
     let home = || path("HOME").map(|home| home.join(".cache"));
     path("CAGED_CACHE").or_else(|| Some(xdg().or_else(home)?.join("caged")))
+}
+
+/// What is in one of the cache's directories, less the hidden files of work in progress.
+pub(crate) fn entries(dir: &Path) -> Result<Vec<PathBuf>, Error> {
+    let mut entries = Vec::new();
+    for entry in optional(fs::read_dir(dir)).context("read", dir)?.into_iter().flatten() {
+        let entry = entry.context("read", dir)?;
+        if !entry.file_name().as_encoded_bytes().starts_with(b".") {
+            entries.push(entry.path());
+        }
+    }
+    Ok(entries)
 }
 
 /// Names a cache entry after the inputs that decide its content.

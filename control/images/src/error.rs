@@ -1,3 +1,4 @@
+use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -42,11 +43,67 @@ pub enum Error {
     )]
     OptionsRejected { options: Vec<String> },
 
-    #[error("there is no template named {name:?}; choose from: {available}")]
+    #[error(
+        "there is no template or image named {name:?}; choose from: {available}; \
+         or give a reference with its tag, such as debian:13"
+    )]
     UnknownTemplate { name: String, available: String },
 
     #[error("the template {name:?} is not supported yet; choose from: {available}")]
     UnsupportedTemplate { name: String, available: String },
+
+    #[error(
+        "{name:?} is not an image reference ({reason}); write [HOST/]NAME:TAG or \
+         [HOST/]NAME@sha256:DIGEST, or import a file with `caged image import`"
+    )]
+    BadReference { name: String, reason: String },
+
+    #[error("an image cannot be named {name:?}: {reason}")]
+    BadName { name: String, reason: &'static str },
+
+    #[error("no image named {name:?} is cached; `caged image list` shows those that are")]
+    NotCached { name: String },
+
+    #[error("the image {id} has just been removed from the cache; try again")]
+    Removed { id: String },
+
+    #[error("cannot read {}: {cause}{}", path.display(), mend(cause))]
+    NoSource { path: PathBuf, cause: io::Error },
+
+    #[error(
+        "cannot import {} ({reason}); give a whole OCI layout, `docker save` archive or tar of a \
+         root, for linux/amd64",
+        path.display()
+    )]
+    BadSource { path: PathBuf, reason: String },
+
+    #[error(
+        "CAGED_IMAGE_MIRROR is not valid; set it to HOST[:PORT][/PREFIX] of a registry that \
+         speaks HTTPS, or to none"
+    )]
+    BadMirror,
+
+    #[error(
+        "no registry answers for {name} ({reason}); check the network and HTTPS_PROXY, set \
+         CAGED_IMAGE_MIRROR to a mirror, use `caged image import`, or choose a template that \
+         needs no registry: minimal, node-20 or python-311"
+    )]
+    NoRegistry { name: String, reason: String },
+
+    #[error("{registry} has no image {name}; check its name and tag")]
+    NoSuchImage { name: String, registry: String },
+
+    #[error(
+        "{registry} refuses access to {name} ({login}); check the name, and run \
+         `docker login {registry}` as the user who runs Caged"
+    )]
+    Denied { name: String, registry: String, login: String },
+
+    #[error("cannot use {name} ({reason}); choose another image")]
+    UnusableImage { name: String, reason: String },
+
+    #[error("cannot pull {name} ({reason}); try again, or have the image pushed anew")]
+    Pull { name: String, reason: String },
 
     #[error(
         "cannot enter a user namespace to build the template ({reason}); allow user \
@@ -65,6 +122,61 @@ pub enum Error {
         path.display()
     )]
     Format { path: PathBuf, reason: String },
+}
+
+impl Error {
+    /// Whether the name or the file that the user gave is wrong.
+    pub fn is_invalid(&self) -> bool {
+        matches!(
+            self,
+            Self::BadName { .. }
+                | Self::BadReference { .. }
+                | Self::BadSource { .. }
+                | Self::BadTarball { .. }
+                | Self::Denied { .. }
+                | Self::NoSource { .. }
+                | Self::NoSuchImage { .. }
+                | Self::NotCached { .. }
+                | Self::UnknownTemplate { .. }
+                | Self::UnusableImage { .. }
+        )
+    }
+
+    /// Whether the user named a template of the hosted product that this one lacks.
+    pub fn is_unsupported(&self) -> bool {
+        matches!(self, Self::UnsupportedTemplate { .. })
+    }
+
+    pub(crate) fn pull(name: &str, cause: &io::Error) -> Self {
+        let (name, reason) = (name.to_owned(), printable(&cause.to_string()));
+        match cause.kind() {
+            io::ErrorKind::Unsupported => Self::UnusableImage { name, reason },
+            _ => Self::Pull { name, reason },
+        }
+    }
+
+    pub(crate) fn import(path: &Path, cause: &io::Error) -> Self {
+        Self::BadSource { path: path.to_owned(), reason: printable(&cause.to_string()) }
+    }
+}
+
+/// Whether a parser or a decoder failed, as opposed to a disk or the network.
+pub(crate) fn is_about_content(error: &io::Error) -> bool {
+    use io::ErrorKind::*;
+    matches!(error.kind(), InvalidData | InvalidInput | UnexpectedEof | Other)
+}
+
+pub(crate) fn is_out_of_space(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
+/// The start of a stranger's text, fit to be part of a message.
+pub(crate) fn excerpt(text: &impl Display) -> String {
+    printable(&format!("{:.300}", text.to_string()))
+}
+
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
 }
 
 fn mend(cause: &io::Error) -> &'static str {

@@ -1,7 +1,8 @@
-//! Root images and guest kernels, built once and cached.
+//! Root images and guest kernels, pulled or built once and cached.
 //!
-//! Everything here blocks, and nothing needs root. Builds may run at once in any number of
-//! processes and may be killed at any moment: a [`Cache`] only ever shows whole entries.
+//! Everything here blocks, so async code must call it from a blocking thread. Nothing needs root.
+//! Builds may run at once in any number of processes and may be killed at any moment: a [`Cache`]
+//! only ever shows whole entries.
 //!
 //! ```no_run
 //! use caged_images::{Cache, Progress};
@@ -9,13 +10,14 @@
 //! let cache = Cache::new("/var/cache/caged");
 //! let report = |progress: Progress<'_>| eprintln!("{progress:?}");
 //! let kernel = cache.build_kernel(None, &report)?;
-//! let image = cache.template("minimal", &report)?;
+//! let image = cache.image("minimal", &report)?;
 //! println!("boot {} with {}", kernel.display(), image.erofs().display());
 //! # Ok::<(), caged_images::Error>(())
 //! ```
 
 mod build;
 mod cache;
+mod catalog;
 mod disk;
 mod erofs;
 mod error;
@@ -23,15 +25,24 @@ mod image;
 mod initramfs;
 mod janitor;
 mod kernel;
+mod names;
+mod oci;
+mod registry;
+mod rootfs;
 mod template;
+#[cfg(test)]
+mod testing;
 mod tools;
+mod upkeep;
 
 pub use cache::{Cache, default_cache_dir};
 pub use disk::format_blank_disk;
 pub use error::Error;
 pub use image::Image;
 pub use initramfs::initramfs;
+pub use template::is_template;
 pub use tools::{missing_disk_tools, missing_kernel_tools, missing_template_tools};
+pub use upkeep::Listed;
 
 /// What a build is doing, for a person who waits for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::invalid;
+use crate::rootfs::{Attributes, Content, Special, invalid};
 
 pub(super) const BLOCK: usize = 4096;
 pub(super) const SUPERBLOCK_OFFSET: u64 = 1024;
@@ -10,7 +10,6 @@ pub(super) const SUPERBLOCK_OFFSET: u64 = 1024;
 pub(super) const SLOT: usize = 32;
 /// The size of an extended inode. The compact kind has no time, and only 16 bits for an owner.
 pub(super) const INODE: usize = 64;
-pub(super) const NAME_MAX: usize = 255;
 
 const MAGIC: u32 = 0xE0F5_E1E2;
 const BLOCK_BITS: u8 = 12;
@@ -37,6 +36,17 @@ pub(super) enum FileType {
 }
 
 impl FileType {
+    pub(super) fn of(content: &Content) -> Self {
+        match content {
+            Content::File { .. } => Self::Regular,
+            Content::Directory(_) => Self::Directory,
+            Content::Symlink(_) => Self::Symlink,
+            Content::Special { kind: Special::CharacterDevice, .. } => Self::CharacterDevice,
+            Content::Special { kind: Special::BlockDevice, .. } => Self::BlockDevice,
+            Content::Special { kind: Special::Fifo, .. } => Self::Fifo,
+        }
+    }
+
     fn mode(self) -> u16 {
         match self {
             Self::Fifo => 0o010_000,
@@ -49,23 +59,18 @@ impl FileType {
     }
 }
 
-/// What every type of file has.
-#[derive(Default)]
-pub(super) struct Attributes {
-    pub(super) permissions: u16,
-    pub(super) uid: u32,
-    pub(super) gid: u32,
-    pub(super) mtime: (i64, u32),
-    pub(super) xattrs: Xattrs,
-}
-
 /// Extended attributes, encoded as they follow an inode.
-#[derive(Default)]
 pub(super) struct Xattrs(Vec<u8>);
 
 impl Xattrs {
+    pub(super) fn of(attributes: &Attributes) -> io::Result<Self> {
+        let mut xattrs = Self(Vec::new());
+        attributes.xattrs.iter().try_for_each(|xattr| xattrs.push(&xattr.name, &xattr.value))?;
+        Ok(xattrs)
+    }
+
     /// Linux has no attributes outside its own namespaces, so others (macOS's) are dropped.
-    pub(super) fn push(&mut self, name: &[u8], value: &[u8]) -> io::Result<()> {
+    fn push(&mut self, name: &[u8], value: &[u8]) -> io::Result<()> {
         let split = |(index, prefix): (u8, &[u8])| Some((index, name.strip_prefix(prefix)?));
         let Some((index, suffix)) = XATTR_PREFIXES.into_iter().find_map(split) else {
             return Ok(());
@@ -94,7 +99,7 @@ impl Xattrs {
 /// Where an inode's content is.
 pub(super) enum Data<'a> {
     Blocks {
-        first: u32,
+        offset: u64,
         size: u64,
     },
     /// Right after the inode and its attributes, within the same block.
@@ -113,16 +118,17 @@ pub(super) fn inode(
     data: &Data<'_>,
 ) -> io::Result<Vec<u8>> {
     let (layout, size, address, inline) = match *data {
-        Data::Blocks { first, size } => (0, size, first, &[][..]),
+        Data::Blocks { offset, size } => (0, size, block_at(offset)?, &[][..]),
         Data::Inline(bytes) => (LAYOUT_INLINE, bytes.len() as u64, 0, bytes),
         // The kernel's `new_encode_dev`.
         Data::Device { major, minor } => {
             (0, 0, (minor & 0xff) | (major << 8) | ((minor & !0xff) << 12), &[][..])
         }
     };
+    let xattrs = Xattrs::of(attributes)?;
     let mut bytes = Vec::with_capacity(INODE);
     bytes.extend((EXTENDED | layout).to_le_bytes());
-    bytes.extend(attributes.xattrs.count()?.to_le_bytes());
+    bytes.extend(xattrs.count()?.to_le_bytes());
     bytes.extend((file_type.mode() | attributes.permissions).to_le_bytes());
     bytes.extend([0; 2]);
     bytes.extend(size.to_le_bytes());
@@ -130,7 +136,7 @@ pub(super) fn inode(
     bytes.extend(attributes.mtime.0.to_le_bytes());
     bytes.extend([attributes.mtime.1, links].map(u32::to_le_bytes).concat());
     bytes.resize(INODE, 0);
-    bytes.extend(attributes.xattrs.0.iter().chain(inline));
+    bytes.extend(xattrs.0.iter().chain(inline));
     Ok(bytes)
 }
 
@@ -192,6 +198,11 @@ impl Superblock {
         bytes.extend(self.uuid);
         bytes
     }
+}
+
+/// The number of the block at `offset`.
+pub(super) fn block_at(offset: u64) -> io::Result<u32> {
+    narrow(offset / BLOCK as u64, "the image")
 }
 
 /// Fits a number to its field on disk.

@@ -2,9 +2,8 @@
 
 use std::io;
 
-use super::blocks::Blocks;
-use super::format::{self, BLOCK, Data, DirectoryEntry, FileType, INODE, SLOT, narrow};
-use super::tree::{Content, NodeId, ROOT, Tree};
+use super::format::{self, BLOCK, Data, DirectoryEntry, FileType, INODE, SLOT, Xattrs, narrow};
+use crate::rootfs::{Blocks, Content, NodeId, ROOT, Tree};
 
 #[derive(Clone, Copy, Default)]
 struct Placement {
@@ -64,7 +63,7 @@ impl<'a> Inodes<'a> {
         let mut offset = SLOT;
         for index in 0..self.order.len() {
             let id = self.order[index];
-            let header = INODE + self.tree.nodes[id].attributes.xattrs.size();
+            let header = INODE + Xattrs::of(&self.tree.nodes[id].attributes)?.size();
             // The size of a directory does not depend on the numbers that are still to come.
             let body = self.body(id)?.len();
             let inline = body > 0 && header + body <= BLOCK;
@@ -80,24 +79,25 @@ impl<'a> Inodes<'a> {
     }
 
     /// Appends the directories that are too large to inline, then the table itself. Returns the
-    /// table's first block.
-    pub(super) fn write(&self, blocks: &mut Blocks<'_>) -> io::Result<u32> {
+    /// table's offset.
+    pub(super) fn write(&self, blocks: &mut Blocks) -> io::Result<u64> {
         let mut table = Vec::new();
         for &id in &self.order {
             let node = &self.tree.nodes[id];
             let Placement { number, links, inline, .. } = self.placements[id];
             let body = self.body(id)?;
             let data = match node.content {
-                Content::File { first_block, size } => Data::Blocks { first: first_block, size },
+                Content::File { offset, size } => Data::Blocks { offset, size },
                 Content::Special { major, minor, .. } => Data::Device { major, minor },
                 _ if inline => Data::Inline(&body),
                 _ => {
                     let size = body.len() as u64;
-                    Data::Blocks { first: blocks.append(body.as_slice(), size)?, size }
+                    Data::Blocks { offset: blocks.append(body.as_slice(), size)?, size }
                 }
             };
             table.resize(number as usize * SLOT, 0);
-            table.extend(format::inode(node.file_type(), &node.attributes, number, links, &data)?);
+            let file_type = FileType::of(&node.content);
+            table.extend(format::inode(file_type, &node.attributes, number, links, &data)?);
         }
         blocks.append(table.as_slice(), table.len() as u64)
     }
@@ -116,7 +116,7 @@ impl<'a> Inodes<'a> {
                     entry(b"..", self.placements[id].parent, FileType::Directory),
                 ];
                 for (name, &child) in children {
-                    entries.push(entry(name, child, self.tree.nodes[child].file_type()));
+                    entries.push(entry(name, child, FileType::of(&self.tree.nodes[child].content)));
                 }
                 format::directory(entries)
             }

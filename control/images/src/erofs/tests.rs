@@ -5,51 +5,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use tar::{Builder, EntryType, Header};
+use tar::EntryType;
 use tempfile::TempDir;
 
 use super::*;
-
-fn header(kind: EntryType, size: u64) -> Header {
-    let mut header = Header::new_gnu();
-    header.set_entry_type(kind);
-    header.set_size(size);
-    header.set_mode(0o755);
-    header.set_uid(0);
-    header.set_gid(0);
-    header
-}
-
-struct Tar(Builder<Vec<u8>>);
+use crate::testing::{Tar, header};
 
 impl Tar {
-    fn new() -> Self {
-        Self(Builder::new(Vec::new()))
-    }
-
-    fn entry(mut self, mut header: Header, path: &str, data: &[u8]) -> Self {
-        self.0.append_data(&mut header, path, data).unwrap();
-        self
-    }
-
-    fn file(self, path: &str, data: &[u8]) -> Self {
-        self.entry(header(EntryType::Regular, data.len() as u64), path, data)
-    }
-
-    fn link(mut self, kind: EntryType, path: &str, target: &str) -> Self {
-        self.0.append_link(&mut header(kind, 0), path, target).unwrap();
-        self
-    }
-
-    fn pax(mut self, records: &[(&str, &[u8])]) -> Self {
-        self.0.append_pax_extensions(records.iter().copied()).unwrap();
-        self
-    }
-
-    fn bytes(self) -> Vec<u8> {
-        self.0.into_inner().unwrap()
-    }
-
     fn image(self) -> Image {
         Image::of(self.bytes().as_slice())
     }
@@ -244,7 +206,7 @@ fn entries_that_cannot_be_placed_are_refused_by_name() {
         (Tar::new().file("d/f", b"").link(EntryType::Link, "d/x", "d"), "to no earlier file"),
         (Tar::new().file(&"x".repeat(256), b""), "Linux refuses its name"),
         (Tar::new().pax(&[("uid", b"4294967296")]).file("x", b""), "its owner is too large"),
-        (Tar::new().pax(&[("GNU.sparse.major", b"1")]).file("x", b""), "sparse entries"),
+        (Tar::new().pax(&[("GNU.sparse.major", b"0")]).file("x", b""), "sparse entries"),
     ];
     for (tar, reason) in cases {
         let message = refusal(&tar.bytes());

@@ -2,17 +2,16 @@
 
 use std::process::Command;
 
-const RELEASE: &str = super::RELEASE;
-
 /// The lines of `sources.list` for the image, on the mirrors that the host uses.
 ///
 /// Empty if the host knows no Debian mirror; mmdebstrap then has defaults.
-pub(super) fn sources() -> Vec<String> {
+pub(super) fn sources(release: &str) -> Vec<String> {
     let format = "$(LABEL) $(REPO_URI)";
-    sources_from(&query("apt-get", &["indextargets", "--format", format, "Origin: Debian"]))
+    let targets = query("apt-get", &["indextargets", "--format", format, "Origin: Debian"]);
+    sources_from(&targets, release)
 }
 
-fn sources_from(targets: &str) -> Vec<String> {
+fn sources_from(targets: &str, release: &str) -> Vec<String> {
     let mirror = |label| {
         let mut uris = targets.lines().filter_map(|line| line.strip_prefix(label));
         // The guest reads these lines too. It has no use for the host's files, and no right to
@@ -21,9 +20,9 @@ fn sources_from(targets: &str) -> Vec<String> {
     };
     let Some(main) = mirror("Debian ") else { return Vec::new() };
     let mut sources =
-        vec![format!("deb {main} {RELEASE} main"), format!("deb {main} {RELEASE}-updates main")];
+        vec![format!("deb {main} {release} main"), format!("deb {main} {release}-updates main")];
     sources
-        .extend(mirror("Debian-Security ").map(|uri| format!("deb {uri} {RELEASE}-security main")));
+        .extend(mirror("Debian-Security ").map(|uri| format!("deb {uri} {release}-security main")));
     sources
 }
 
@@ -58,7 +57,7 @@ mod tests {
         let targets = "Debian Backports http://b.test/\nDebian-Security http://s.test/\n\
                        Debian http://m.test/\n";
         assert_eq!(
-            sources_from(targets),
+            sources_from(targets, "trixie"),
             [
                 "deb http://m.test/ trixie main",
                 "deb http://m.test/ trixie-updates main",
@@ -70,6 +69,6 @@ mod tests {
     #[test]
     fn local_files_and_passwords_stay_out_of_the_image() {
         let targets = "Debian mirror+file:/etc/apt/mirrors\nDebian https://me:secret@m.test/\n";
-        assert_eq!(sources_from(targets), [""; 0]);
+        assert_eq!(sources_from(targets, "trixie"), [""; 0]);
     }
 }

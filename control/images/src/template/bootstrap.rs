@@ -2,9 +2,12 @@
 
 use std::path::Path;
 
-use super::{RELEASE, apt};
+use super::apt;
 use crate::build::{self, Build};
 use crate::{Error, Progress, tools};
+
+/// What every template has on top of Debian's essential packages and apt.
+const PACKAGES: [&str; 7] = ["bash", "ca-certificates", "curl", "git", "mount", "passwd", "procps"];
 
 /// dpkg keeps applying these in the sandbox. Licences stay, and so do the manual's folders,
 /// without which some packages fail to install.
@@ -43,18 +46,30 @@ const STAGES: [&str; 7] = [
     "I: success",
 ];
 
-/// All that decides an image's content, apart from what the mirror holds today.
-pub(super) fn recipe(packages: &[&str]) -> Vec<String> {
-    let mut recipe = vec!["--variant=apt".into(), format!("--include={}", packages.join(","))];
-    recipe.extend(DPKG_OPTIONS.map(|option| format!("--dpkgopt={option}")));
-    recipe.extend([format!("--customize-hook={FINISH}"), RELEASE.into()]);
-    recipe
+pub(super) struct Recipe {
+    pub(super) release: &'static str,
+    /// Those of this template alone.
+    pub(super) packages: &'static [&'static str],
+    /// Patterns of files that dpkg must not install.
+    pub(super) excluded: &'static [&'static str],
+}
+
+impl Recipe {
+    /// All that decides an image's content, apart from what the mirror holds today.
+    pub(super) fn arguments(&self) -> Vec<String> {
+        let packages = [&PACKAGES, self.packages].concat().join(",");
+        let mut arguments = vec!["--variant=apt".into(), format!("--include={packages}")];
+        arguments.extend(DPKG_OPTIONS.map(|option| format!("--dpkgopt={option}")));
+        arguments.extend(self.excluded.iter().map(|path| format!("--dpkgopt=path-exclude={path}")));
+        arguments.extend([format!("--customize-hook={FINISH}"), self.release.into()]);
+        arguments
+    }
 }
 
 /// Writes the root file system of `recipe` to `tar`.
 pub(super) fn run(
     build: &Build,
-    recipe: &[String],
+    recipe: &Recipe,
     tar: &Path,
     progress: &dyn Fn(Progress<'_>),
 ) -> Result<(), Error> {
@@ -62,7 +77,7 @@ pub(super) fn run(
     mmdebstrap.args(mode(build)?).arg("--format=tar");
     mmdebstrap.arg(format!("--keyring={}", tools::DEBIAN_KEYRING));
     apt::inherit_settings(&mut mmdebstrap);
-    mmdebstrap.args(recipe).arg(tar).args(apt::sources());
+    mmdebstrap.args(recipe.arguments()).arg(tar).args(apt::sources(recipe.release));
     build.run(mmdebstrap, |line| {
         if let Some(stage) = STAGES.iter().position(|start| line.starts_with(start)) {
             progress(Progress::Advance { done: stage as u64, total: STAGES.len() as u64 - 1 });

@@ -7,34 +7,43 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::str::FromStr;
 
-use tar::{Entry, EntryType};
+use tar::{EntryType, Header};
 
-use super::invalid;
+use super::{cut_short, invalid};
 
-const MAX_HEADER: u64 = 1 << 20;
+const MAX_HEADERS: u64 = 1 << 20;
 
-/// Records by their PAX keys.
 #[derive(Default)]
-pub(super) struct Extensions(BTreeMap<Vec<u8>, Vec<u8>>);
+pub(super) struct Extensions {
+    /// By their PAX keys.
+    records: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// The size of the headers so far.
+    size: u64,
+}
 
 impl Extensions {
-    /// Takes in `entry` if it is an extension header, and says whether it was.
-    pub(super) fn absorb(&mut self, entry: &mut Entry<'_, impl Read>) -> io::Result<bool> {
-        let gnu_key: Option<&[u8]> = match entry.header().entry_type() {
-            EntryType::GNULongName => Some(b"path"),
-            EntryType::GNULongLink => Some(b"linkpath"),
-            EntryType::XHeader => None,
-            EntryType::XGlobalHeader => return Ok(true),
-            _ => return Ok(false),
-        };
-        if entry.size() > MAX_HEADER {
-            return Err(invalid("its header is over 1 MiB"));
+    /// Takes in the data of `header` if it is an extension header, and says whether it was.
+    pub(super) fn absorb(&mut self, header: &Header, input: &mut impl Read) -> io::Result<bool> {
+        use EntryType::{GNULongLink, GNULongName, XGlobalHeader, XHeader};
+        let kind = header.entry_type();
+        if !matches!(kind, GNULongName | GNULongLink | XHeader | XGlobalHeader) {
+            return Ok(false);
+        }
+        let size = header.entry_size()?;
+        self.size = self.size.saturating_add(size);
+        if self.size > MAX_HEADERS {
+            return Err(invalid("an entry's headers are over 1 MiB"));
         }
         let mut data = Vec::new();
-        entry.read_to_end(&mut data)?;
-        match gnu_key {
-            Some(key) => self.set(key, data.strip_suffix(&[0]).unwrap_or(&data)),
-            None => self.parse(&data).ok_or_else(|| invalid("its PAX header is malformed"))?,
+        if input.take(size).read_to_end(&mut data)? as u64 != size {
+            return Err(cut_short());
+        }
+        let name = data.strip_suffix(&[0]).unwrap_or(&data);
+        match kind {
+            GNULongName => self.set(b"path", name),
+            GNULongLink => self.set(b"linkpath", name),
+            XHeader => self.parse(&data).ok_or_else(|| invalid("a PAX header is malformed"))?,
+            _ => {}
         }
         Ok(true)
     }
@@ -53,11 +62,11 @@ impl Extensions {
     }
 
     fn set(&mut self, key: &[u8], value: &[u8]) {
-        self.0.insert(key.to_vec(), value.to_vec());
+        self.records.insert(key.to_vec(), value.to_vec());
     }
 
     pub(super) fn get(&self, key: &str) -> Option<&[u8]> {
-        self.0.get(key.as_bytes()).map(Vec::as_slice)
+        self.records.get(key.as_bytes()).map(Vec::as_slice)
     }
 
     /// The record called `key`, or else the header's own field.
@@ -69,10 +78,12 @@ impl Extensions {
     /// The records whose keys start with `prefix`, less that prefix.
     pub(super) fn under(&self, prefix: &str) -> impl Iterator<Item = (&[u8], &[u8])> {
         let prefix = prefix.as_bytes();
-        self.0.iter().filter_map(move |(key, value)| Some((key.strip_prefix(prefix)?, &**value)))
+        self.records
+            .iter()
+            .filter_map(move |(key, value)| Some((key.strip_prefix(prefix)?, &**value)))
     }
 }
 
-fn decimal<T: FromStr>(bytes: &[u8]) -> Option<T> {
+pub(super) fn decimal<T: FromStr>(bytes: &[u8]) -> Option<T> {
     str::from_utf8(bytes).ok()?.parse().ok()
 }

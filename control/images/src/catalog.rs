@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::build::Shelf;
-use crate::error::Context;
+use crate::error::{Context, excerpt, is_out_of_space};
 use crate::image::{self, Image, Settings};
 use crate::names::{Binding, Name};
 use crate::registry::{self, Repository};
@@ -69,7 +69,6 @@ impl Cache {
         progress: &dyn Fn(Progress<'_>),
     ) -> Result<Image, Error> {
         check_name(name)?;
-        // Opening would use up a pipe.
         source.metadata().map_err(|cause| Error::NoSource { path: source.into(), cause })?;
         let shelf = Shelf::lock(&self.image_shelf(), progress)?;
         let read = |dir: &Path| oci::import(source, dir, progress);
@@ -88,7 +87,7 @@ impl Cache {
         let shelf = Shelf::lock(&self.image_shelf(), &|_| {})?;
         let read =
             |dir: &Path| Ok((oci::import_rootfs(rootfs, dir, &|_| {})?, base.settings.clone()));
-        let blame = |cause| Error::import(rootfs, &cause);
+        let blame = |cause: io::Error| Error::BadRoot { reason: excerpt(&cause) };
         let image = self.store(&shelf, derived_name(base, recipe), &|_| {}, read, blame)?;
         Ok(with_notices_of(base, image))
     }
@@ -131,7 +130,7 @@ impl Cache {
             rootfs.write(File::create(build.output(image::TAR))?).map(|()| settings)
         });
         let settings = match written {
-            Err(cause) if !crate::error::is_out_of_space(&cause) => return Err(blame(cause)),
+            Err(cause) if !is_out_of_space(&cause) => return Err(blame(cause)),
             written => written.context("write to", self.image_shelf())?,
         };
         let id = image::complete(&build, &settings)?;

@@ -77,6 +77,9 @@ pub enum Error {
     )]
     BadSource { path: PathBuf, reason: String },
 
+    #[error("cannot make an image of the sandbox's files ({reason}); check what was installed")]
+    BadRoot { reason: String },
+
     #[error(
         "CAGED_IMAGE_MIRROR is not valid; set it to HOST[:PORT][/PREFIX] of a registry that \
          speaks HTTPS, or to none"

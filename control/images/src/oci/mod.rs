@@ -14,6 +14,7 @@ use self::documents::Config;
 pub(crate) use self::documents::{Descriptor, Manifest, parse};
 pub(crate) use self::import::{import, import_rootfs};
 use crate::Progress;
+use crate::error::is_about_content;
 use crate::image::Settings;
 use crate::rootfs::{Rootfs, decompress, invalid};
 
@@ -70,7 +71,7 @@ fn add_layers(
         let mut blob = blob?;
         let added = decompress(&mut blob).and_then(|tar| rootfs.add_layer(diff_id.verify(tar)));
         // Damage upsets the decoders first, but the blob's digest says better what is wrong.
-        if added.as_ref().err().is_none_or(crate::error::is_about_content) {
+        if added.as_ref().err().is_none_or(is_about_content) {
             io::copy(&mut blob, &mut io::sink())?;
         }
         added?;

@@ -54,6 +54,16 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
     duration.filter(|time| !time.is_zero()).ok_or("give a time above zero, as in 90, 5m or 1h30m")
 }
 
+/// An amount of US dollars, with or without their sign.
+pub fn dollars(text: &str) -> Result<f64, &'static str> {
+    let text = text.to_ascii_lowercase();
+    let amount = text.trim().trim_start_matches("usd").trim_end_matches("usd").trim();
+    let amount = amount.trim_matches('$').trim().parse::<f64>().ok();
+    amount
+        .filter(|amount| amount.is_finite() && amount.is_sign_positive())
+        .ok_or("give an amount of dollars, as in 5 or $2.50")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -66,6 +76,12 @@ mod tests {
         let wrong = ["0.5", "-1", "", "9999999G", "1.2.3G"];
         assert_eq!(wrong.map(|size| memory_mib(size).ok()), [None; 5]);
         assert_eq!(disk_gib("500MB").ok(), None);
+    }
+
+    #[test]
+    fn dollars_take_a_sign() {
+        assert_eq!(["2.5", "$2.50", "2.5 USD", "2.5$"].map(dollars), [Ok(2.5); 4]);
+        assert_eq!(["-1", "1,000", "€5", "inf", ""].map(|text| dollars(text).ok()), [None; 5]);
     }
 
     #[test]

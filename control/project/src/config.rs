@@ -1,0 +1,274 @@
+//! The file's keys.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use caged_api::CreateSandbox;
+use url::Url;
+
+use crate::Remark;
+use crate::section::{Field, Section};
+use crate::variables::Unexpanded;
+use crate::yaml::{self, Value};
+
+/// More would push what matters off the screen.
+const MAX_WARNINGS: usize = 20;
+
+/// What the file says.
+#[derive(Debug, Default)]
+pub struct Config {
+    /// The settings that need nothing from the host.
+    pub sandbox: CreateSandbox,
+    pub env: BTreeMap<String, Unexpanded>,
+    pub repo: Repo,
+    pub include: Vec<String>,
+    pub warnings: Vec<Remark>,
+    /// The full name of every key that a file may have.
+    keys: Vec<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Repo {
+    pub location: Option<Location>,
+    pub branch: Option<String>,
+    pub commit: Option<String>,
+    pub subdirectory: Option<String>,
+    pub token: Option<Unexpanded>,
+}
+
+/// Where a repository is.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Location {
+    Remote(Url),
+    Folder(String),
+}
+
+impl Config {
+    pub fn parse(text: &str) -> Result<Self, Remark> {
+        let mut config = Self::default();
+        let mut top = Section::root(yaml::parse(text)?)?;
+        let resources = config.read_resources(&mut top)?;
+        let repo = config.read_repo(&mut top)?;
+        config.read_network(&mut top)?;
+        config.read_setup(&mut top)?;
+        config.read_rest(&mut top)?;
+
+        let sections = [top, resources, repo];
+        config.keys = sections.iter().flat_map(Section::known).collect();
+        let unknown = sections.iter().flat_map(|section| section.unknown(&config.keys));
+        config.warnings.extend(unknown.take(MAX_WARNINGS));
+        config.warnings.sort_by_key(Remark::line);
+        Ok(config)
+    }
+
+    fn read_resources(&mut self, top: &mut Section) -> Result<Section, Remark> {
+        let mut resources = Section::nested("resources", top.take("resources"), "memory: 2GB")?;
+        let cpus = self.either(resources.take("cpu"), top.take("cpus"));
+        let memory = self.either(resources.take("memory"), top.take("memory"));
+        let disk = self.either(resources.take("disk"), top.take("disk"));
+        let whole = |text: &str| text.parse().map_err(|_| "give a whole number from 1 to 8");
+        self.sandbox.cpus = amount(cpus, whole, 1..=8, "give from 1 to 8")?;
+        self.sandbox.memory_mb = amount(
+            memory,
+            caged_notation::memory_mib,
+            128..=8192,
+            "give from 128MB to 8GB; a number without a unit is in MB",
+        )?;
+        self.sandbox.disk_gb = amount(
+            disk,
+            caged_notation::disk_gib,
+            1..=50,
+            "give from 1GB to 50GB; a number without a unit is in GB",
+        )?;
+        Ok(resources)
+    }
+
+    fn read_repo(&mut self, top: &mut Section) -> Result<Section, Remark> {
+        let (bare, section) = match top.take("repo") {
+            Some(field) if matches!(field.node.value, Value::Text(_)) => (Some(field), None),
+            section => (None, section),
+        };
+        let mut repo = Section::nested("repo", section, "url: https://example.com/app.git")?;
+        let token = self.either(repo.take("token"), repo.take("token_env"));
+        self.repo = Repo {
+            location: read(repo.take("url").or(bare), Location::parse)?,
+            branch: word(repo.take("branch"))?,
+            commit: word(repo.take("commit"))?,
+            subdirectory: read(repo.take("subdirectory"), inner_path)?,
+            token: match &token {
+                Some(field) if field.name == "repo.token" => read(token, Unexpanded::parse)?,
+                _ => read(token, Unexpanded::variable)?,
+            },
+        };
+        Ok(repo)
+    }
+
+    fn read_network(&mut self, top: &mut Section) -> Result<(), Remark> {
+        let mode = self.either(top.take("network_mode"), top.take("network"));
+        let hosts = self.either(top.take("allowed_hosts"), top.take("allowlist"));
+        self.sandbox.network_mode = mode.as_ref().map(|mode| mode.read(network)).transpose()?;
+        let allowlist = hosts.as_ref().map(Field::words).transpose()?.unwrap_or_default();
+        match (self.sandbox.network_mode.as_deref(), hosts.or(mode)) {
+            (None | Some("allowlist"), Some(field)) if allowlist.is_empty() => {
+                return Err(field.remark("list hosts in `allowed_hosts`, or use the mode `none`"));
+            }
+            (Some(mode @ ("full" | "none")), Some(field)) if !allowlist.is_empty() => {
+                let mend = format!("has no effect in the mode `{mode}`; use the mode `allowlist`");
+                self.warnings.push(field.remark(&mend));
+            }
+            (None, Some(_)) => self.sandbox.network_mode = Some("allowlist".into()),
+            _ => {}
+        }
+        self.sandbox.allowlist = allowlist;
+        Ok(())
+    }
+
+    fn read_setup(&mut self, top: &mut Section) -> Result<(), Remark> {
+        self.sandbox.packages = words(top.take("packages"))?;
+        self.sandbox.init_script = top.take("init_script").as_ref().map(script).transpose()?;
+        for (name, field) in pairs(top.take("services"), "web: npm run dev")? {
+            match field.text() {
+                Ok(line) if !line.trim().is_empty() => {
+                    self.sandbox.services.insert(name, line.into());
+                }
+                _ => return Err(field.remark("give the shell line that starts it")),
+            }
+        }
+        for (name, field) in pairs(top.take("env"), "NODE_ENV: test")? {
+            let value = Unexpanded::parse(field.text()?).map_err(|mend| field.remark(mend))?;
+            self.env.insert(name, value);
+        }
+        for item in top.take("include").iter().flat_map(Field::items) {
+            self.include.push(item.read(inner_path)?);
+        }
+        Ok(())
+    }
+
+    fn read_rest(&mut self, top: &mut Section) -> Result<(), Remark> {
+        let sandbox = &mut self.sandbox;
+        sandbox.name = word(top.take("name"))?;
+        sandbox.template = word(top.take("template"))?;
+        sandbox.workdir = word(top.take("workdir"))?;
+        sandbox.timeout = read(top.take("timeout"), idle_seconds)?.flatten();
+        sandbox.budget =
+            read(top.take("budget"), caged_notation::dollars)?.filter(|dollars| *dollars > 0.0);
+        sandbox.secrets = words(top.take("secrets"))?;
+        sandbox.agents = words(top.take("agents"))?;
+        if let Some(field) = top.take("isolation") {
+            self.warnings.push(field.remark("a file never sets this; use --isolation"));
+        }
+        match top.take("mounts") {
+            Some(field) if !field.items().is_empty() => {
+                Err(field.remark("not supported yet; remove it, and copy files in with `include`"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A key beats its alias.
+    fn either(&mut self, main: Option<Field>, alias: Option<Field>) -> Option<Field> {
+        if let (Some(main), Some(alias)) = (&main, &alias) {
+            let mend = format!("`{}` on line {} wins; remove one", main.name, main.line);
+            self.warnings.push(alias.remark(&mend));
+        }
+        main.or(alias)
+    }
+}
+
+impl Location {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        const MEND: &str = "give an address that starts with https://, or a folder as in ../app";
+        if text.starts_with(['.', '/', '~']) {
+            return Ok(Self::Folder(text.into()));
+        }
+        let url = Url::parse(text).map_err(|_| MEND)?;
+        match url.scheme() {
+            "http" | "https" => Ok(Self::Remote(url)),
+            "file" => {
+                let path = url.to_file_path().map_err(|()| MEND)?;
+                Ok(Self::Folder(path.to_string_lossy().into()))
+            }
+            _ => Err(MEND),
+        }
+    }
+}
+
+fn read<T>(
+    field: Option<Field>,
+    read: impl Fn(&str) -> Result<T, &'static str>,
+) -> Result<Option<T>, Remark> {
+    let is_blank = |field: &Field| field.text().is_ok_and(|text| text.trim().is_empty());
+    field.filter(|field| !is_blank(field)).map(|field| field.read(read)).transpose()
+}
+
+fn word(field: Option<Field>) -> Result<Option<String>, Remark> {
+    Ok(field.map(|field| field.word()).transpose()?.filter(|word| !word.is_empty()))
+}
+
+fn words(field: Option<Field>) -> Result<Vec<String>, Remark> {
+    field.map_or(Ok(Vec::new()), |field| field.words())
+}
+
+fn pairs(field: Option<Field>, example: &str) -> Result<Vec<(String, Field)>, Remark> {
+    let pairs = field.map_or(Ok(Vec::new()), |field| field.pairs(example))?;
+    let is_odd = |char: char| char == '=' || char.is_whitespace() || char.is_control();
+    match pairs.iter().find(|(name, _)| name.is_empty() || name.contains(is_odd)) {
+        Some((_, field)) => Err(field.remark("give a name without spaces or `=`")),
+        None => Ok(pairs),
+    }
+}
+
+/// A size or a count. As on the wire, zero means the default.
+fn amount(
+    field: Option<Field>,
+    parse: impl Fn(&str) -> Result<u32, &'static str>,
+    range: RangeInclusive<u32>,
+    mend: &'static str,
+) -> Result<Option<u32>, Remark> {
+    let amount = read(field, |text| match parse(text)? {
+        0 => Ok(None),
+        amount if range.contains(&amount) => Ok(Some(amount)),
+        _ => Err(mend),
+    });
+    amount.map(Option::flatten)
+}
+
+fn idle_seconds(text: &str) -> Result<Option<u64>, &'static str> {
+    if text == "0" {
+        return Ok(None);
+    }
+    caged_notation::duration(text).map(|time| Some(time.as_secs().max(1)))
+}
+
+fn network(text: &str) -> Result<String, &'static str> {
+    let mode = text.to_lowercase();
+    let is_mode = ["full", "allowlist", "none"].contains(&mode.as_str());
+    is_mode.then_some(mode).ok_or("give full, allowlist or none")
+}
+
+/// A script, or a list of lines that ends at the first to fail.
+fn script(field: &Field) -> Result<String, Remark> {
+    if !matches!(field.node.value, Value::List(_)) {
+        return field.text().map(Into::into);
+    }
+    let items = field.items();
+    let lines = items.iter().map(Field::text).collect::<Result<Vec<_>, _>>()?;
+    Ok(format!("set -e\n{}\n", lines.join("\n")))
+}
+
+/// A path that cannot lead out of the project, with `/` between its parts.
+fn inner_path(text: &str) -> Result<String, &'static str> {
+    let is_absolute = text.starts_with(['/', '\\', '~']) || text.get(1..2) == Some(":");
+    let parts: Vec<_> = text.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).collect();
+    if is_absolute || parts.contains(&"..") {
+        return Err("give a path inside the project, without `..`; `caged cp` copies other files");
+    }
+    if text.is_empty() || text.contains(char::is_control) {
+        return Err("give one path to a line, each after a dash");
+    }
+    Ok(if parts.is_empty() { ".".into() } else { parts.join("/") })
+}
+
+#[cfg(test)]
+#[path = "config_test.rs"]
+mod tests;

@@ -1,0 +1,166 @@
+//! What the file and the flags come to, and what that takes from the host.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use caged_api::CreateSandbox;
+use caged_api::narration::printable;
+use url::Url;
+
+use crate::config::{Config, Location, Repo};
+use crate::variables::Unexpanded;
+use crate::{Error, Project};
+
+/// Where `/workspace` gets its files.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    /// The sandbox clones this repository.
+    Clone(Url),
+    /// The client copies the working tree that this folder is in.
+    Copy(PathBuf),
+}
+
+/// A sandbox to create, without the host's variables yet.
+#[derive(Debug)]
+pub struct Plan {
+    /// Where `/workspace` gets its files.
+    pub source: Source,
+    /// The folder that `include` starts from.
+    pub folder: PathBuf,
+    /// Globs of files to copy in although git ignores them.
+    pub include: Vec<String>,
+    /// Whether the file, not the user, chose a folder to copy.
+    file_chose_folder: bool,
+    file_chose_secrets: bool,
+    sandbox: CreateSandbox,
+    env: BTreeMap<String, Unexpanded>,
+    token: Option<Unexpanded>,
+}
+
+impl Project {
+    /// The file's settings but for `env` and `repo`, for the user's flags to be laid over.
+    pub fn settings(&self) -> CreateSandbox {
+        self.config.sandbox.clone()
+    }
+
+    /// Completes `sandbox`, which is [`Self::settings`] after the flags, with the file's `env` and
+    /// `repo`. What it holds of those already is the user's own, and wins.
+    pub fn plan(self, mut sandbox: CreateSandbox) -> Result<Plan, Error> {
+        let Config { sandbox: file, mut env, mut repo, include, .. } = self.config;
+        let chosen = sandbox.repo.take().as_deref().map(Location::parse);
+        let chosen = chosen.transpose().map_err(Error::Repository)?;
+        // The file's branch and token are those of its own repository.
+        if chosen.is_some() && repo.location.is_some() && chosen != repo.location {
+            repo = Repo::default();
+        }
+        let source = match (&chosen, &repo.location) {
+            (Some(location), _) => source(location, Path::new("."))?,
+            (None, Some(location)) => source(location, &self.folder)?,
+            (None, None) => Source::Copy(self.folder.clone()),
+        };
+        let folder = match &source {
+            Source::Copy(folder) => folder.clone(),
+            Source::Clone(url) => {
+                sandbox.repo = Some(url.to_string());
+                self.folder
+            }
+        };
+        // A commit wins over a branch, so the file's must not outlast `--repo-branch`.
+        let commit = repo.commit.filter(|_| sandbox.repo_branch.is_none());
+        sandbox.repo_commit = sandbox.repo_commit.or(commit);
+        sandbox.repo_branch = sandbox.repo_branch.or(repo.branch);
+        sandbox.repo_subdir = sandbox.repo_subdir.or(repo.subdirectory);
+        env.retain(|name, _| !sandbox.env.contains_key(name));
+        if matches!(sandbox.network_mode.as_deref(), Some("full" | "none")) {
+            sandbox.allowlist.clear();
+        }
+        Ok(Plan {
+            file_chose_folder: chosen.is_none()
+                && matches!(repo.location, Some(Location::Folder(_))),
+            file_chose_secrets: sandbox.secrets == file.secrets,
+            token: repo.token.filter(|_| sandbox.repo.is_some() && sandbox.repo_token.is_none()),
+            source,
+            folder,
+            include,
+            sandbox,
+            env,
+        })
+    }
+}
+
+impl Plan {
+    /// What the file asks of the host and where that goes, in lines that are safe to print. If
+    /// there are any, the user must agree to them before [`Self::resolve`] or a copy.
+    pub fn requests(&self) -> Vec<String> {
+        let mut lines = BTreeSet::new();
+        for (guest, value) in &self.env {
+            let line = |name| format!("your variable ${name}, as {guest} in the sandbox");
+            lines.extend(value.names().map(line));
+        }
+        if let (Some(token), Source::Clone(url)) = (&self.token, &self.source) {
+            let host = url.origin().ascii_serialization();
+            let line = |name| format!("your variable ${name}, as the token for {host}");
+            lines.extend(token.names().map(line));
+        }
+        let secrets = self.sandbox.secrets.iter().filter(|_| self.file_chose_secrets);
+        lines.extend(secrets.map(|name| format!("your secret {name}, for use in the sandbox")));
+        if self.file_chose_folder {
+            let folder = self.folder.display();
+            lines.insert(format!("your folder {folder} and its repository, copied to /workspace"));
+        }
+        for pattern in &self.include {
+            let path = self.folder.join(pattern);
+            lines.insert(format!("your files at {}, copied into /workspace", path.display()));
+        }
+        let reach = (!lines.is_empty()).then(|| self.reach());
+        lines.into_iter().chain(reach).map(|line| printable(&line)).collect()
+    }
+
+    /// Where the sandbox could send what it is given.
+    fn reach(&self) -> String {
+        let hosts = match self.sandbox.network_mode.as_deref() {
+            Some("none") => return "the sandbox has no network".into(),
+            Some("allowlist") => self.sandbox.allowlist.join(", "),
+            _ => return "the sandbox may reach the whole internet".into(),
+        };
+        let repository = match &self.source {
+            Source::Clone(url) => format!("{} and ", url.origin().ascii_serialization()),
+            Source::Copy(_) => String::new(),
+        };
+        format!("the sandbox may reach {hosts}; during set-up also {repository}package registries")
+    }
+
+    /// Fills in the host's variables. Also returns the names of those that were not set.
+    pub fn resolve(
+        &self,
+        host: impl Fn(&str) -> Option<String>,
+    ) -> Result<(CreateSandbox, BTreeSet<String>), Error> {
+        let (mut sandbox, mut unset) = (self.sandbox.clone(), Vec::new());
+        if let Some(token) = &self.token {
+            sandbox.repo_token = Some(token.expand(&host, &mut unset));
+            if let Some(name) = unset.pop() {
+                return Err(Error::NoToken(name));
+            }
+        }
+        for (name, value) in &self.env {
+            sandbox.env.insert(name.clone(), value.expand(&host, &mut unset));
+        }
+        Ok((sandbox, unset.into_iter().collect()))
+    }
+}
+
+/// Links are followed here, so that the user is shown the folder that will be copied.
+fn source(location: &Location, from: &Path) -> Result<Source, Error> {
+    let path = match location {
+        Location::Remote(url) => return Ok(Source::Clone(url.clone())),
+        Location::Folder(path) => match (Path::new(path).strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => from.join(path),
+        },
+    };
+    path.canonicalize().map(Source::Copy).map_err(Error::io("find the repository", &path))
+}
+
+#[cfg(test)]
+#[path = "plan_test.rs"]
+mod tests;

@@ -1,0 +1,78 @@
+//! The sandbox's side, and all that can be done with it.
+
+use std::io::Write;
+
+use crate::git::{Git, text};
+use crate::snapshot::Snapshot;
+use crate::{Error, Revision, Runner, Tree, Work, copy, include, push};
+
+/// The folder in a sandbox that holds a project.
+pub struct Workspace<'a>(Git<'a>);
+
+impl<'a> Workspace<'a> {
+    /// `folder` is an absolute path in the sandbox that `runner` reaches.
+    pub fn new(runner: &'a dyn Runner, folder: &str) -> Self {
+        Self(Git::guest(runner, folder))
+    }
+
+    /// Fills an empty workspace with a copy of `tree`: its history, branch, submodules and
+    /// uncommitted edits, but nothing that git ignores. Returns notices of what the copy lacks.
+    pub fn copy_in(&self, tree: &Tree, revision: Revision<'_>) -> Result<Vec<String>, Error> {
+        tree.check_is_project()?;
+        let mut notices = Vec::new();
+        copy::copy(&tree.git, &self.0, revision, &mut notices)?;
+        Ok(notices)
+    }
+
+    /// Gives a repository that the sandbox cloned the user's name and email.
+    pub fn copy_identity(&self, tree: &Tree) -> Result<(), Error> {
+        copy::copy_identity(&tree.git, &open(&self.0)?)
+    }
+
+    /// Copies the untracked files that match these globs, from the folder that `tree` was opened at
+    /// to `path` in the workspace. Symbolic links are never followed. Returns notices.
+    pub fn include(&self, tree: &Tree, globs: &[String], path: &str) -> Result<Vec<String>, Error> {
+        include::include(tree, &self.0.below(path), globs)
+    }
+
+    /// Counts changes from now on.
+    pub fn mark_start(&self) -> Result<(), Error> {
+        self.snapshot()?.set_base()
+    }
+
+    /// Writes what has changed, as a patch or as a summary. The guest's git writes it, so it is
+    /// the guest's text.
+    pub fn diff(&self, is_stat: bool, out: &mut (dyn Write + Send)) -> Result<(), Error> {
+        self.snapshot()?.diff("", is_stat, out)
+    }
+
+    /// Its commits and uncommitted edits, as they are now.
+    pub fn work(&self) -> Result<Work<'a>, Error> {
+        Work::of(self.snapshot()?)
+    }
+
+    /// Merges in the commits that `tree` has checked out, keeping the sandbox's own commits and
+    /// edits. Returns how many were new.
+    pub fn push(&self, tree: &Tree) -> Result<u64, Error> {
+        push::push(tree.repository()?, &self.snapshot()?)
+    }
+
+    fn snapshot(&self) -> Result<Snapshot<'a>, Error> {
+        Snapshot::take(open(&self.0)?)
+    }
+}
+
+/// Checks that the folder is a repository which the image's user can work in.
+pub(crate) fn open<'a>(git: &Git<'a>) -> Result<Git<'a>, Error> {
+    let top = git.call(&["rev-parse", "--show-toplevel"]);
+    let (mut exit, mut output) = top.outcome()?;
+    // The workspace belongs to root, and git distrusts a folder of another owner.
+    if text(&exit.stderr).contains("safe.directory") {
+        git.call(&["config", "--global", "--add", "safe.directory", &git.folder]).run()?;
+        (exit, output) = top.outcome()?;
+    }
+    if exit.code != 0 || text(&output) != git.folder {
+        return Err(Error::NoWorkspace(git.folder.clone()));
+    }
+    Ok(git.clone())
+}

@@ -9,6 +9,7 @@ use crate::images::{ImageCommand, PruneArgs};
 use crate::keys::KeysCommand;
 use crate::login::LoginArgs;
 use crate::ports::PortsArgs;
+use crate::project::ProjectCommand;
 use crate::record::logs::LogsArgs;
 use crate::record::receipt::{ReceiptArgs, VerifyArgs};
 use crate::record::replay::ReplayArgs;
@@ -38,6 +39,8 @@ pub enum Command {
 
 #[derive(Subcommand)]
 pub enum ClientCommand {
+    #[command(flatten)]
+    Project(ProjectCommand),
     #[command(flatten)]
     Sandbox(SandboxCommand),
     /// The commands for sandboxes, as Caged's other clients spell them

@@ -14,6 +14,7 @@ mod keys;
 mod login;
 mod ports;
 mod progress;
+mod project;
 mod record;
 mod run;
 mod sandbox;
@@ -60,8 +61,9 @@ fn main() -> ExitCode {
 
 /// If so, the low exit codes are that command's.
 fn runs_a_command(command: &Command) -> bool {
-    use ClientCommand::{Sandbox, Sandboxes};
+    use ClientCommand::{Project, Sandbox, Sandboxes};
     match command {
+        Command::Client(Project(command)) => command.runs_a_command(),
         Command::Client(Sandbox(command) | Sandboxes(command)) => match command {
             SandboxCommand::Run(args) => !args.command.is_empty(),
             command => matches!(command, SandboxCommand::Exec(_)),
@@ -82,6 +84,7 @@ async fn dispatch(command: ClientCommand, out: &mut impl Write) -> Result<ExitCo
     use ClientCommand::*;
     let client = Client::connect;
     match command {
+        Project(command) => return project::dispatch(command, out).await,
         Sandbox(command) | Sandboxes(command) => return dispatch_sandbox(command, out).await,
         Cp(args) => copy::copy(args).await?,
         Ports(args) => ports::ports(&client().await?, &args, out).await?,

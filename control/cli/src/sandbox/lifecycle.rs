@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::label;
 use crate::client::{Client, problem_code};
-use crate::text;
+use crate::{project, text};
 
 #[derive(Args)]
 pub struct DestroyArgs {
@@ -42,7 +42,7 @@ async fn change(client: &Client, which: &str, action: &str, outcome: &str) -> Re
 pub async fn destroy(client: &Client, args: &DestroyArgs) -> ExitCode {
     let mut code = ExitCode::SUCCESS;
     for which in &args.ids {
-        match destroy_one(client, which).await {
+        match destroy_one(client, which, args.force).await {
             Err(error) if args.force && problem_code(&error) == Some("not_found") => {}
             Err(error) => {
                 text::report(&error);
@@ -54,13 +54,15 @@ pub async fn destroy(client: &Client, args: &DestroyArgs) -> ExitCode {
     code
 }
 
-async fn destroy_one(client: &Client, which: &str) -> Result<()> {
+async fn destroy_one(client: &Client, which: &str, force: bool) -> Result<()> {
     let sandbox = client.sandbox(which).await?;
     if sandbox.status == "destroyed" {
         text::say(&format!("{} was destroyed already", label(&sandbox)));
         return Ok(());
     }
+    project::check_before_destroy(client, &sandbox, force).await?;
     client.delete(&["sandboxes", &sandbox.id]).send().await?;
+    project::forget(&sandbox);
     text::say(&format!("{} is destroyed; its record is kept", label(&sandbox)));
     Ok(())
 }

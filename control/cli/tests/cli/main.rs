@@ -7,6 +7,7 @@ mod exec;
 mod lifecycle;
 mod network;
 mod ports;
+mod project;
 mod record;
 mod remote;
 mod run;

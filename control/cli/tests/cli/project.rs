@@ -1,0 +1,262 @@
+//! `caged up`, `init`, `diff`, `pull` and `push`.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::pty::{self, OpenptFlags};
+use serde_json::json;
+
+use crate::user::{Background, User, fail, read_until, split, succeed};
+
+const UP: [&str; 7] = ["up", "--isolation", "container", "--network", "none", "--name", "box"];
+
+/// A user, in a repository that has committed `app.txt` and a `.caged.yaml`.
+struct Developer {
+    user: User,
+    folder: PathBuf,
+}
+
+impl Developer {
+    fn new(config: &str) -> Self {
+        let user = User::new();
+        let folder = user.0.path().join("app");
+        fs::create_dir(&folder).unwrap();
+        fs::write(folder.join(".caged.yaml"), config).unwrap();
+        let developer = Self { user, folder };
+        developer.sh("git init -qb main; git config user.name Dev; git config user.email d@a.test
+            echo one > app.txt; echo .env > .gitignore; git add -A; git commit -qm first");
+        developer
+    }
+
+    fn caged(&self, args: &[&str]) -> Command {
+        let mut command = self.user.caged(args);
+        command.current_dir(&self.folder);
+        command
+    }
+
+    fn up(&self, more: &[&str]) -> Command {
+        self.caged(&[&UP, more].concat())
+    }
+
+    #[track_caller]
+    fn sh(&self, script: &str) -> String {
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", script]).env("GIT_CONFIG_GLOBAL", "/dev/null");
+        succeed(shell.current_dir(&self.folder))
+    }
+
+    fn sandboxes(&self) -> usize {
+        self.user.json(&["list"]).as_array().unwrap().len()
+    }
+}
+
+/// Runs a command on a terminal, and answers its question. Returns what led up to that.
+fn answer(mut command: Command, keys: &str) -> (String, Option<i32>) {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let mut keyboard = File::from(pty::openpt(flags).unwrap());
+    pty::unlockpt(&keyboard).unwrap();
+    let terminal = || pty::ioctl_tiocgptpeer(&keyboard, flags).unwrap();
+    let mut asking = Background::start(command.stdin(terminal()).stderr(terminal()));
+    let shown = read_until(&mut keyboard, "[y/N] ");
+    keyboard.write_all(keys.as_bytes()).unwrap();
+    (shown, asking.0.wait().unwrap().code())
+}
+
+fn edit_and_pull(isolation: &str) {
+    let developer = Developer::new("");
+    developer.sh("echo two >> app.txt");
+    let up = ["up", "--isolation", isolation, "--network", "none", "--name", "box"];
+    let (code, stdout, stderr) = split(developer.caged(&up).output().unwrap());
+    assert_eq!(code, Some(0), "{stderr}");
+    assert!(stderr.contains("`caged connect box`"), "{stderr}");
+    assert_eq!(stdout.trim_end(), developer.user.json(&["status", "box"])["id"]);
+    developer.user.exec("echo three >> app.txt; git commit -qam agent; echo new > new.txt");
+    assert_eq!(succeed(&mut developer.caged(&["pull"])), "caged/box\n");
+    let seen =
+        "git show caged/box:app.txt caged/box:new.txt; git log -1 --format='%an %s' caged/box~";
+    assert_eq!(developer.sh(seen), "one\ntwo\nthree\nnew\nDev agent\n");
+    assert_eq!(developer.sh("git status -sb"), "## main\n M app.txt\n");
+}
+
+#[test]
+fn edits_come_back_from_a_container() {
+    edit_and_pull("container");
+}
+
+#[test]
+#[ignore = "needs KVM"]
+fn edits_come_back_from_a_microvm() {
+    edit_and_pull("vm");
+}
+
+#[test]
+fn diff_and_push_find_the_projects_own_sandbox() {
+    let developer = Developer::new("");
+    assert!(fail(&mut developer.caged(&["diff"])).contains("this project has no sandbox"));
+    developer.sh("mkdir src; head -c 5000000 /dev/urandom > src/large");
+    succeed(&mut developer.up(&[]));
+    developer.user.stdout(&crate::user::CONTAINER);
+    assert_eq!(developer.user.exec("cksum src/large"), developer.sh("cksum src/large"));
+    developer.user.exec(r"printf '\033[2J\n' >> app.txt");
+    let diff = succeed(developer.caged(&["diff"]).current_dir(developer.folder.join("src")));
+    assert!(diff.ends_with(" one\n+\x1b[2J\n"), "{diff}");
+
+    developer.sh("echo later > later.txt; git add -A; git commit -qm later");
+    succeed(&mut developer.caged(&["push"]));
+    assert_eq!(developer.user.exec("cat later.txt; git status -s"), "later\n M app.txt\n");
+    let stat = succeed(&mut developer.caged(&["diff", "--stat"]));
+    assert_eq!(stat, " app.txt | 1 +\n 1 file changed, 1 insertion(+)\n");
+}
+
+#[test]
+fn the_file_sets_the_sandbox_up_and_flags_beat_it() {
+    let developer = Developer::new(
+        "\u{feff}cpus: 1\r\nmemory: 1GB\r\nisolation: vm\r\ntimout: 5\r\nenv: {V: 1.10, W: file}\r\n\
+         init_script: cp app.txt /tmp/seen\r\nservices: {mark: 'echo up > /tmp/up; sleep 99'}\r\n",
+    );
+    let output = developer.up(&["--memory", "256", "--env", "W=flag"]).output().unwrap();
+    let (code, _, stderr) = split(output);
+    assert_eq!(code, Some(0), "{stderr}");
+    assert!(stderr.contains("line 3: `isolation`: a file never sets this"), "{stderr}");
+    assert!(stderr.contains("line 4: `timout` is not a key; did you mean `timeout`?"), "{stderr}");
+    let status = developer.user.json(&["status", "box"]);
+    assert_eq!(json!([status["cpus"], status["memory_mb"]]), json!([1, 256]));
+    assert_eq!(developer.user.exec("echo $V $W; cat /tmp/seen"), "1.10 flag\none\n");
+    crate::user::eventually(|| developer.user.exec("cat /tmp/up || :") == "up\n");
+}
+
+#[test]
+fn a_wrong_or_unsupported_file_makes_no_sandbox() {
+    let developer = Developer::new("\nmemory: lots\n");
+    assert!(fail(&mut developer.up(&[])).contains(".caged.yaml, line 2: `memory`: give"));
+    for key in ["budget: $5", "agents: claude", "secrets: KEY"] {
+        fs::write(developer.folder.join("other.yaml"), key).unwrap();
+        let error = fail(&mut developer.up(&["--config", "other.yaml", "--trust"]));
+        assert!(error.contains("not supported yet"), "{error}");
+    }
+    assert_eq!(developer.sandboxes(), 0);
+}
+
+#[test]
+fn a_failed_init_script_is_shown_and_leaves_the_sandbox_running() {
+    let developer = Developer::new("init_script: cat app.txt; exit 3");
+    let error = fail(&mut developer.up(&[]));
+    assert!(error.contains("| one\n") && error.contains("`caged connect box`"), "{error}");
+    assert_eq!(developer.user.exec("cat app.txt"), "one\n");
+}
+
+#[test]
+fn the_hosts_things_are_taken_only_once_allowed() {
+    let developer = Developer::new("env: {KEY: $HOST_KEY}\ninclude: .env\n");
+    developer.sh("echo hidden > .env");
+    let up = |more: &[&str]| {
+        let mut up = developer.up(&[more, &["--", "sh", "-c", "echo $KEY; cat .env"]].concat());
+        up.env("HOST_KEY", "made-up");
+        up
+    };
+    let error = fail(&mut up(&[]));
+    for part in ["$HOST_KEY, as KEY", "app/.env", "has no network", "add --trust"] {
+        assert!(error.contains(part), "{error}");
+    }
+    assert_eq!(answer(up(&[]), "\n").1, Some(125));
+    assert_eq!(developer.user.json(&["list", "--all"]), json!([]));
+    assert_eq!(answer(up(&[]), "y\n").1, Some(0));
+    assert_eq!(succeed(&mut up(&[])), "made-up\nhidden\n");
+
+    developer.sh("sed -i 's/KEY}/KEY, MORE: $HOME}/' .caged.yaml");
+    assert!(fail(&mut up(&[])).contains("$HOME, as MORE"));
+    assert_eq!(succeed(&mut up(&["--trust"])), "made-up\nhidden\n");
+}
+
+#[test]
+fn a_command_is_run_where_the_user_is_and_its_work_is_pulled() {
+    let developer = Developer::new("");
+    developer.sh("mkdir src; echo > src/keep");
+    for text in ["first", "second"] {
+        let mut up = developer.up(&["--", "sh", "-c", "pwd; echo $0 > made; exit 7", text]);
+        let output = up.current_dir(developer.folder.join("src")).output().unwrap();
+        let (code, stdout, stderr) = split(output);
+        assert_eq!((code, stdout.as_str()), (Some(7), "/workspace/src\n"), "{stderr}");
+    }
+    let made = "for b in $(git branch --list 'caged/*'); do git show $b:src/made; done";
+    assert_eq!(developer.sh(made), "first\nsecond\n");
+    assert_eq!(developer.sandboxes(), 0);
+}
+
+#[test]
+fn a_sandbox_whose_work_cannot_be_pulled_is_kept() {
+    let developer = Developer::new("");
+    developer.sh("rm -rf .git");
+    let error = fail(&mut developer.up(&["--", "touch", "made"]));
+    assert!(error.contains("git init") && error.contains("box is kept"), "{error}");
+    developer.sh("git init -q");
+    succeed(&mut developer.caged(&["pull", "--branch", "work"]));
+    assert!(developer.sh("git ls-tree --name-only work").ends_with("app.txt\nmade\n"));
+}
+
+#[test]
+fn destroy_warns_of_work_that_was_not_brought_back() {
+    let developer = Developer::new("");
+    let destroy = || split(developer.caged(&["destroy", "box"]).output().unwrap());
+    succeed(&mut developer.up(&[]));
+    developer.user.exec("echo two >> app.txt");
+    let (shown, code) = answer(developer.caged(&["destroy", "box"]), "n\n");
+    assert!(shown.contains("has work that was not brought back"), "{shown}");
+    assert_eq!((code, developer.sandboxes()), (Some(1), 1));
+    succeed(&mut developer.caged(&["pull"]));
+    assert!(!destroy().2.contains("not brought back"));
+
+    succeed(&mut developer.up(&[]));
+    developer.user.exec("echo two >> app.txt");
+    assert!(destroy().2.contains("has work that was not brought back"));
+    assert_eq!(developer.sandboxes(), 0);
+}
+
+#[test]
+fn a_cloned_repository_is_pulled_into_the_one_we_are_in() {
+    caged_netns::test("project::a_cloned_repository_is_pulled_into_the_one_we_are_in", || {
+        let developer = Developer::new("repo: http://git.test/app.git\ninclude: .env");
+        developer.sh("git clone -q --bare . ../app.git; git -C ../app.git update-server-info
+            echo local > app.txt; echo hidden > .env");
+        let address = serve_files(developer.user.0.path());
+        fs::create_dir(developer.user.home()).unwrap();
+        let routes = format!("[egress.routes]\n\"git.test:80\" = \"{address}\"");
+        fs::write(developer.user.home().join("config.toml"), routes).unwrap();
+        let script = "cat app.txt .env; echo two >> app.txt; git commit -qam agent";
+        let up = ["up", "--isolation", "container", "--trust", "--branch", "work", "--"];
+        let mut up = developer.caged(&[&up[..], &["sh", "-ec", script]].concat());
+        assert_eq!(succeed(&mut up), "one\nhidden\n");
+        assert_eq!(developer.sh("git log --format='%an %s' main..work"), "Dev agent\n");
+    });
+}
+
+/// Serves a folder over HTTP, which is all that git needs to clone.
+fn serve_files(root: &Path) -> std::net::SocketAddr {
+    let (listener, root) = (TcpListener::bind("127.0.0.1:0").unwrap(), root.to_owned());
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+            let path = head.first().and_then(|line| line.split([' ', '?']).nth(1)).unwrap_or("/");
+            let body = fs::read(root.join(&path[1..]));
+            let status = if body.is_ok() { "200 OK" } else { "404 Not Found" };
+            let head = format!("HTTP/1.0 {status}\r\n\r\n").into_bytes();
+            let _ = stream.write_all(&[head, body.unwrap_or_default()].concat());
+        }
+    });
+    address
+}
+
+#[test]
+fn init_writes_a_file_once_and_prints_the_schema() {
+    let developer = Developer::new("");
+    assert!(fail(&mut developer.caged(&["init"])).contains("exists already"));
+    developer.sh("rm .caged.yaml; touch requirements.txt");
+    succeed(&mut developer.caged(&["init"]));
+    assert!(developer.sh("cat .caged.yaml").contains("\ntemplate: python\n"));
+    assert_eq!(developer.user.stdout(&["init", "--schema"]), caged_project::SCHEMA);
+}

@@ -49,6 +49,7 @@ struct Shared {
     credit: Semaphore,
     unheard_signals: AtomicUsize,
     is_held_up: AtomicBool,
+    has_ended: AtomicBool,
 }
 
 impl Client {
@@ -114,6 +115,7 @@ impl Process {
             credit: Semaphore::new(INPUT_WINDOW),
             unheard_signals: 0.into(),
             is_held_up: false.into(),
+            has_ended: false.into(),
         };
         let control = Control { sender, shared: Arc::new(shared) };
         let [(stdin, input), (stdout, output), (stderr, errors)] = [CHUNK; 3].map(duplex);
@@ -126,7 +128,7 @@ impl Process {
                 // If input cannot be sent, the reports say why.
                 _ = driver.send_input(input) => reports.await,
             };
-            driver.shared.is_held_up.store(true, Relaxed);
+            driver.shared.has_ended.store(true, Relaxed);
             exit
         });
         Self { stdin, stdout, stderr, control, exit: AbortOnDropHandle::new(exit) }
@@ -149,9 +151,14 @@ impl Control {
         self.shared.unheard_signals.load(Relaxed) > 0
     }
 
-    /// Whether all that we wait for is the reader of its output. Reports queue behind that.
+    /// Whether the server's reports wait behind output that nobody reads.
     pub fn is_held_up(&self) -> bool {
         self.shared.is_held_up.load(Relaxed)
+    }
+
+    /// Whether all that is left is to read its last output.
+    pub fn has_ended(&self) -> bool {
+        self.shared.has_ended.load(Relaxed)
     }
 
     async fn tell(&self, request: &ProcessRequest) {

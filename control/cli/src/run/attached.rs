@@ -134,7 +134,7 @@ async fn forward(
             signal = signals.next() => signal,
             () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
                 // The command may ignore a signal, but must not be kept from it by a frozen agent.
-                let is_unheard = control.has_unheard_signal();
+                let is_unheard = control.has_unheard_signal() && !control.has_ended();
                 ensure!(
                     !is_unheard || control.is_held_up(),
                     "the sandbox's agent does not answer, so the signal ends the run"
@@ -143,30 +143,34 @@ async fn forward(
                 continue;
             }
         };
+        if signal.is_ending() {
+            let is_stuck = control.is_held_up() && control.has_unheard_signal();
+            ensure!(
+                !is_stuck && !control.has_ended(),
+                "a signal came before all of the command's output was read"
+            );
+            deadline.get_or_insert(Instant::now() + AGENT_PATIENCE);
+        }
         match signal {
-            Signal::Resize => {}
+            Signal::Resize => follow_size(control, raw_mode).await,
             Signal::Suspend => {
                 control.signal(SIGSTOP).await;
                 signals.suspend(raw_mode)?;
                 control.signal(SIGCONT).await;
+                // While we were stopped, a change of size was told to the shell and not to us.
+                follow_size(control, raw_mode).await;
             }
             _ => {
-                if signal.is_ending() {
-                    ensure!(
-                        !control.is_held_up() || !control.has_unheard_signal(),
-                        "a signal came before all of the command's output was read"
-                    );
-                    deadline.get_or_insert(Instant::now() + AGENT_PATIENCE);
-                }
                 *received = Some(signal);
                 control.signal(signal as i32).await;
-                continue;
             }
         }
-        // While we were stopped, a change of size was told to the shell and not to us.
-        if let Some(size) = raw_mode.and_then(|_| console::terminal_size()) {
-            control.resize(size).await;
-        }
+    }
+}
+
+async fn follow_size(control: &Control, raw_mode: Option<&RawMode>) {
+    if let Some(size) = raw_mode.and_then(|_| console::terminal_size()) {
+        control.resize(size).await;
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, Read, Write};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Result, bail, ensure};
 use caged_api::{INPUT_WINDOW, ProcessReport, ProcessRequest, ProcessStart, stream};
@@ -47,7 +47,8 @@ pub struct Control {
 struct Shared {
     /// How much more input the server takes.
     credit: Semaphore,
-    unheard_signals: AtomicUsize,
+    /// Not a count: one report can answer several signals.
+    has_unheard_signal: AtomicBool,
     is_held_up: AtomicBool,
     has_ended: AtomicBool,
 }
@@ -113,7 +114,7 @@ impl Process {
     fn new(sender: Sender, receiver: Receiver) -> Self {
         let shared = Shared {
             credit: Semaphore::new(INPUT_WINDOW),
-            unheard_signals: 0.into(),
+            has_unheard_signal: false.into(),
             is_held_up: false.into(),
             has_ended: false.into(),
         };
@@ -138,7 +139,7 @@ impl Process {
 impl Control {
     /// Signals it, and all that descends from it. `signal` is the number that Linux gives it.
     pub async fn signal(&self, signal: i32) {
-        self.shared.unheard_signals.fetch_add(1, Relaxed);
+        self.shared.has_unheard_signal.store(true, Relaxed);
         self.tell(&ProcessRequest::Signal { signal }).await;
     }
 
@@ -148,7 +149,7 @@ impl Control {
 
     /// Whether the guest's agent has yet to say that it heard a signal.
     pub fn has_unheard_signal(&self) -> bool {
-        self.shared.unheard_signals.load(Relaxed) > 0
+        self.shared.has_unheard_signal.load(Relaxed)
     }
 
     /// Whether the server's reports wait behind output that nobody reads.
@@ -180,7 +181,7 @@ impl Control {
         mut receiver: Receiver,
         [mut stdout, mut stderr]: [Option<DuplexStream>; 2],
     ) -> Result<Exit> {
-        let Shared { credit, unheard_signals, .. } = &*self.shared;
+        let Shared { credit, has_unheard_signal, .. } = &*self.shared;
         loop {
             match receiver.next().await? {
                 Frame::Data(frame) => match &frame[..] {
@@ -191,9 +192,7 @@ impl Control {
                 Frame::Report(ProcessReport::Credit { bytes }) => {
                     credit.add_permits(bytes.min(INPUT_WINDOW));
                 }
-                Frame::Report(ProcessReport::Signalled) => {
-                    unheard_signals.update(Relaxed, Relaxed, |count| count.saturating_sub(1));
-                }
+                Frame::Report(ProcessReport::Signalled) => has_unheard_signal.store(false, Relaxed),
                 Frame::Report(ProcessReport::Exit { code, signal, timed_out }) => {
                     return Ok(Exit { code, signal, timed_out });
                 }

@@ -1,11 +1,13 @@
 //! Turns a bare kernel, or a bare container, into a system that programs expect.
 
 use std::ffi::CStr;
-use std::fs::{self, File};
-use std::os::unix::fs::symlink;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{PermissionsExt, chown, symlink};
+use std::path::Path;
 
 use anyhow::{Context, Result};
-use caged_protocol::Settings;
+use caged_protocol::{LOGIN_PATH, Settings, WORKSPACE};
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, fsconfig_create, fsmount, fsopen,
     mount_move,
@@ -14,6 +16,7 @@ use rustix::process::{Resource, Rlimit, chdir, chroot, fchdir, getrlimit, setrli
 use rustix::time::{ClockId, clock_settime};
 
 use crate::Isolation;
+use crate::user::User;
 
 /// Where the image is mounted, in the initramfs.
 pub const IMAGE: &str = "/image";
@@ -83,19 +86,45 @@ pub fn configure(settings: &Settings) -> Result<()> {
     let name = &settings.hostname;
     rustix::system::sethostname(name.as_bytes()).context("cannot set the host name")?;
     let hosts = format!("127.0.0.1\tlocalhost\n127.0.1.1\t{name}\n::1\tlocalhost ip6-localhost\n");
-    fs::write("/etc/hosts", hosts).context("cannot write /etc/hosts")?;
-    fs::write("/etc/hostname", format!("{name}\n")).context("cannot write /etc/hostname")?;
+    if settings.first_boot {
+        replace("/etc/hosts", &hosts).context("cannot write /etc/hosts")?;
+        replace("/etc/hostname", &format!("{name}\n")).context("cannot write /etc/hostname")?;
+        let restore_path = format!("PATH=${{{LOGIN_PATH}:-$PATH}}\nunset {LOGIN_PATH}\n");
+        replace("/etc/profile.d/00-caged.sh", &restore_path)
+            .context("cannot write in /etc/profile.d")?;
+        create_folders(settings)?;
+    }
 
     symlink("/proc/self/fd", "/dev/fd")?;
     for (fd, name) in ["stdin", "stdout", "stderr"].into_iter().enumerate() {
         symlink(format!("/proc/self/fd/{fd}"), format!("/dev/{name}"))?;
     }
-    fs::create_dir_all(&settings.workdir)
-        .with_context(|| format!("cannot create the working folder {:?}", settings.workdir))?;
 
     // A container cannot raise the hard limit that it inherited.
     let limit = |files| Rlimit { current: files, maximum: files };
     setrlimit(Resource::Nofile, limit(Some(OPEN_FILES)))
         .or_else(|_| setrlimit(Resource::Nofile, limit(getrlimit(Resource::Nofile).maximum)))
         .context("cannot raise the limit on open files")
+}
+
+fn create_folders(settings: &Settings) -> Result<()> {
+    let name = settings.user.as_deref();
+    let user =
+        User::find(name).with_context(|| format!("the image lacks its own user {name:?}"))?;
+    let share = || {
+        fs::create_dir_all(WORKSPACE)?;
+        chown(WORKSPACE, Some(user.uid), Some(user.gid))?;
+        fs::set_permissions(WORKSPACE, Permissions::from_mode(0o1777))
+    };
+    share().context("cannot create the workspace")?;
+    user.create_folders(Path::new(&settings.workdir))
+        .with_context(|| format!("cannot create the working folder {:?}", settings.workdir))
+}
+
+/// Writes a new file. An image may have a dangling link in its place, or lack its folder.
+pub fn replace(path: &str, text: &str) -> io::Result<()> {
+    Path::new(path).parent().map_or(Ok(()), fs::create_dir_all)?;
+    // If it cannot be removed, it cannot be created either.
+    let _ = fs::remove_file(path);
+    File::create_new(path)?.write_all(text.as_bytes())
 }

@@ -14,6 +14,8 @@ mod network;
 mod recorder;
 mod supervisor;
 mod sys;
+mod user;
+mod vitals;
 
 use std::os::fd::AsFd;
 use std::process::ExitCode;
@@ -26,6 +28,7 @@ use crate::channel::Channel;
 use crate::confine::Confinement;
 use crate::recorder::{Journal, KernelRecorder, PtraceRecorder, Recorder};
 use crate::supervisor::Supervisor;
+use crate::vitals::Vitals;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Isolation {
@@ -84,7 +87,8 @@ fn serve(isolation: Isolation, channel: &mut Channel) -> Result<()> {
         Some(image) => (Confinement::for_vm()?, Box::new(KernelRecorder::new(image.into())?)),
         None => (Confinement::for_container()?, Box::new(PtraceRecorder::new()?)),
     };
-    let supervisor = Supervisor::new(confinement, recorder, Journal::new(settings))?;
+    let vitals = Vitals::new(isolation == Isolation::Vm)?;
+    let supervisor = Supervisor::new(confinement, recorder, Journal::new(settings), vitals)?;
     channel.send(&Report::Ready);
     supervisor.run(channel)
 }

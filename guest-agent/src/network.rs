@@ -6,6 +6,7 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 use caged_protocol::{Interface, Settings, TRUST_STORE};
 
+use crate::boot::replace;
 use crate::sys::socket::Interfaces;
 
 const LINK: &str = "eth0";
@@ -19,7 +20,15 @@ pub fn configure(settings: &Settings) -> Result<()> {
     if let Some(link) = settings.interface {
         raise_link(&interfaces, link).context("cannot set up eth0; the kernel needs VIRTIO_NET")?;
     }
-    add_roots(&settings.roots).context("cannot add the host's certificates")
+    let files = || {
+        if let Some(link) = settings.interface {
+            replace("/etc/resolv.conf", &format!("nameserver {}\n", link.gateway))?;
+        }
+        add_roots(&settings.roots)
+    };
+    // A disk that is full, or that the workload has rearranged, must still boot.
+    let written = files().or_else(|error| if settings.first_boot { Err(error) } else { Ok(()) });
+    written.context("cannot set the name server and the host's certificates")
 }
 
 fn raise_link(interfaces: &Interfaces, link: Interface) -> io::Result<()> {
@@ -28,8 +37,7 @@ fn raise_link(interfaces: &Interfaces, link: Interface) -> io::Result<()> {
     interfaces.set_mtu(LINK, link.mtu)?;
     interfaces.set_address(LINK, link.address, link.netmask)?;
     interfaces.raise(LINK)?;
-    interfaces.add_default_route(link.gateway)?;
-    fs::write("/etc/resolv.conf", format!("nameserver {}\n", link.gateway))
+    interfaces.add_default_route(link.gateway)
 }
 
 /// Adds those that the image lacks, such as a company's own.
@@ -37,14 +45,16 @@ fn add_roots(roots: &[String]) -> io::Result<()> {
     if roots.is_empty() {
         return Ok(());
     }
-    let store = fs::read_to_string(TRUST_STORE)?;
+    let store = match fs::read_to_string(TRUST_STORE) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
+        store => store?,
+    };
     let known: HashSet<_> = store.split_inclusive("-----END CERTIFICATE-----\n").collect();
     let extra: String =
         roots.iter().map(String::as_str).filter(|root| !known.contains(root)).collect();
     if !extra.is_empty() {
-        fs::create_dir_all(LOCAL_ROOTS)?;
-        fs::write(format!("{LOCAL_ROOTS}/caged-host.crt"), &extra)?;
-        fs::write(TRUST_STORE, store + &extra)?;
+        replace(&format!("{LOCAL_ROOTS}/caged-host.crt"), &extra)?;
+        replace(TRUST_STORE, &(store + &extra))?;
     }
     Ok(())
 }

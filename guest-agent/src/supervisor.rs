@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use caged_protocol::{HEARTBEAT_INTERVAL, JobId, Report, Request, Task};
+use caged_protocol::{HEARTBEAT_INTERVAL, JobId, Report, Request, Status, Task};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
@@ -14,16 +14,23 @@ use crate::confine::Confinement;
 use crate::job::Job;
 use crate::recorder::{Journal, Recorder};
 use crate::sys::process::{child_signals, kill, wait_any};
+use crate::vitals::Vitals;
 
 /// The most `wait` statuses handled before the host and the streams get a turn.
 const STATUSES_PER_TURN: usize = 64;
+
+/// How long processes get to end by themselves, when the disk is to be kept.
+const GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     Running,
     Frozen,
-    /// Every process has been killed, and some are not reaped yet.
-    Stopping,
+    /// Every process has been signalled, and those that are left are killed at `deadline`.
+    Stopping {
+        deadline: Instant,
+        keep_disk: bool,
+    },
     Stopped,
 }
 
@@ -32,6 +39,7 @@ pub struct Supervisor {
     confinement: Confinement,
     recorder: Box<dyn Recorder>,
     journal: Journal,
+    vitals: Vitals,
     jobs: BTreeMap<JobId, Job>,
     child_signals: OwnedFd,
     /// Whether `wait` may have more to say, with no new `SIGCHLD` to announce it.
@@ -53,11 +61,13 @@ impl Supervisor {
         confinement: Confinement,
         recorder: Box<dyn Recorder>,
         journal: Journal,
+        vitals: Vitals,
     ) -> Result<Self> {
         Ok(Self {
             confinement,
             recorder,
             journal,
+            vitals,
             jobs: BTreeMap::new(),
             child_signals: child_signals().context("cannot watch for SIGCHLD")?,
             statuses_pending: false,
@@ -83,6 +93,7 @@ impl Supervisor {
             }
             if ready.recorder {
                 self.recorder.collect(&mut self.journal)?;
+                self.vitals.check_disk(&mut self.journal);
             }
             if ready.children {
                 self.reap(channel)?;
@@ -155,9 +166,12 @@ impl Supervisor {
             }
             Request::Thaw if self.phase == Phase::Frozen => self.phase = Phase::Running,
             Request::Thaw => {}
-            Request::Shutdown => {
-                kill(-1, libc::SIGKILL);
-                self.phase = Phase::Stopping;
+            Request::Shutdown { keep_disk } => {
+                // An interactive shell ignores the first of these, and a server the second.
+                let polite = [libc::SIGTERM, libc::SIGHUP, libc::SIGCONT];
+                let signals = if keep_disk { &polite[..] } else { &[libc::SIGKILL] };
+                signals.iter().for_each(|&signal| kill(-1, signal));
+                self.phase = Phase::Stopping { deadline: Instant::now() + GRACE, keep_disk };
                 self.statuses_pending = true;
             }
         }
@@ -192,8 +206,12 @@ impl Supervisor {
         let now = Instant::now();
         if now >= self.next_heartbeat {
             self.next_heartbeat = now + HEARTBEAT_INTERVAL;
+            self.vitals.check(&mut self.journal);
             self.journal.summarise();
             channel.send(&Report::Heartbeat);
+            if matches!(self.phase, Phase::Stopping { deadline, .. } if deadline <= now) {
+                kill(-1, libc::SIGKILL);
+            }
         }
         let expired = self.jobs.iter_mut().filter_map(|(&id, job)| job.expire(now).then_some(id));
         expired.collect::<Vec<_>>().into_iter().try_for_each(|id| self.signal(id, libc::SIGKILL))
@@ -214,6 +232,9 @@ impl Supervisor {
                 continue;
             };
             if let Some((&id, _)) = self.jobs.iter().find(|(_, job)| job.is_running_as(pid)) {
+                if status != Status::Code(0) {
+                    self.vitals.check(&mut self.journal);
+                }
                 // Whoever waits for a job may then read the record, and must find all of it.
                 self.journal.summarise();
                 self.publish(channel);
@@ -225,7 +246,10 @@ impl Supervisor {
     }
 
     fn childless(&mut self, channel: &mut Channel) -> Result<()> {
-        if self.phase == Phase::Stopping {
+        if let Phase::Stopping { keep_disk, .. } = self.phase {
+            if keep_disk {
+                self.vitals.sync().context("cannot sync the disk")?;
+            }
             self.phase = Phase::Stopped;
             self.recorder.collect(&mut self.journal)?;
             self.journal.summarise();

@@ -110,8 +110,8 @@ pub async fn a_container_is_refused_the_kernels_wider_surface(isolation: Isolati
 
 pub async fn a_limit_holds_or_is_reported(isolation: Isolation) {
     let sandbox = Fixture::with(isolation, |new| new.memory_mib(128)).await;
-    assert!(sandbox.notices().iter().any(|notice| notice.contains("disk")));
-    if sandbox.notices().iter().any(|notice| notice.contains("memory")) {
+    assert!(sandbox.info().notices.iter().any(|notice| notice.contains("disk")));
+    if sandbox.info().notices.iter().any(|notice| notice.contains("memory")) {
         // Where the test runner has provided a cgroup, not finding it is a failure.
         return assert_eq!(std::env::var_os("CAGED_TEST_HAS_CGROUP"), None);
     }
@@ -122,7 +122,7 @@ pub async fn a_limit_holds_or_is_reported(isolation: Isolation) {
 
 pub async fn a_guest_has_its_own_kernel_and_one_vsock_connection(isolation: Isolation) {
     let sandbox = Fixture::with(isolation, |new| new.cpus(2).disk_gib(1)).await;
-    assert!(sandbox.notices().is_empty());
+    assert!(sandbox.info().notices.is_empty());
     assert_ne!(sandbox.sh("cat /proc/version").await, fs::read_to_string("/proc/version").unwrap());
     assert_eq!(
         sandbox.sh("nproc; df -BG --output=size / | tail -1").await.replace(' ', ""),

@@ -77,15 +77,24 @@ impl Fixture {
     }
 
     pub async fn record(&self) -> Vec<Event> {
-        self.host.engine.events(self.session_id(), 0, u32::MAX).await.unwrap()
+        let mut events = Vec::new();
+        for session in self.host.engine.sessions_of(self.id()).await.unwrap() {
+            events.extend(self.host.engine.events(&session.id, 0, u32::MAX).await.unwrap());
+        }
+        events
     }
 
     /// Waits for the first `error` event.
     pub async fn first_error(&self) -> Event {
+        self.first(|event| event.kind == EventKind::Error).await
+    }
+
+    /// Waits for the first event that is `wanted`.
+    pub async fn first(&self, wanted: impl Fn(&Event) -> bool) -> Event {
         let mut events = self.events();
         loop {
-            let event = events.next().await.unwrap().expect("the session had no error");
-            if event.kind == EventKind::Error {
+            let event = events.next().await.unwrap().expect("the sandbox had no such event");
+            if wanted(&event) {
                 return event;
             }
         }
@@ -143,7 +152,7 @@ impl Record {
         &end.data
     }
 
-    /// Each file event, as `program operation path [to]`.
+    /// Each file event but the kept contents, as `program operation path [to]`.
     pub fn files(&self) -> Vec<String> {
         let describe = |data: &Value| {
             let by = self.0.iter().find(|event| data["command"] == event.sequence);
@@ -152,6 +161,7 @@ impl Record {
             words.into_iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" ")
         };
         let files = self.0.iter().filter(|event| event.kind == EventKind::FileOp);
+        let files = files.filter(|event| event.data["operation"] != "content");
         files.map(|event| describe(&event.data)).collect()
     }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, SystemTime};
 
-use caged::{Engine, Error, EventKind, Isolation, SandboxBuilder, SessionStatus, Source};
+use caged::{Engine, Error, EventKind, Isolation, Repo, SandboxBuilder, SessionStatus, Source};
 use tokio::io::AsyncReadExt;
 
 use crate::fixture::{Fixture, Host, read_until, sh};
@@ -12,7 +12,7 @@ fn unix_time() -> f64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
 }
 
-pub async fn pause_stops_every_process_and_the_clock_stays_right(isolation: Isolation) {
+pub async fn sleep_stops_every_process_and_the_clock_stays_right(isolation: Isolation) {
     let sandbox = Fixture::new(isolation).await;
     // It makes no system call but to print a gap in the time that it sees.
     let spinner = "last=$EPOCHREALTIME; echo up; while now=$EPOCHREALTIME; do
@@ -20,23 +20,26 @@ pub async fn pause_stops_every_process_and_the_clock_stays_right(isolation: Isol
     let mut spinner = sandbox.command("bash").args(["-c", spinner]).spawn().await.unwrap();
     read_until(&mut spinner, "up\n").await;
 
-    sandbox.pause().await.unwrap();
-    sandbox.pause().await.unwrap();
-    assert!(matches!(sandbox.command("true").spawn().await, Err(Error::Paused)));
-    assert!(matches!(sandbox.read_file("/etc/hosts").await, Err(Error::Paused)));
+    sandbox.sleep().await.unwrap();
+    assert!(matches!(sandbox.sleep().await, Err(Error::State(_))));
+    assert!(matches!(sandbox.command("true").spawn().await, Err(Error::State(_))));
+    assert!(matches!(sandbox.read_file("/etc/hosts").await, Err(Error::State(_))));
     tokio::time::sleep(Duration::from_secs(4)).await;
-    sandbox.resume().await.unwrap();
+    sandbox.wake().await.unwrap();
     read_until(&mut spinner, "gap\n").await;
 
     let before = unix_time();
     let guest: f64 = sandbox.sh("date +%s.%N").await.trim().parse().unwrap();
     assert!((before - 1.0..unix_time() + 1.0).contains(&guest), "{guest} is not near {before}");
 
-    sandbox.pause().await.unwrap();
+    sandbox.sleep().await.unwrap();
     assert_eq!(sandbox.destroy().await.unwrap().status(), SessionStatus::Completed);
     let record = sandbox.clean_record().await;
     let states: Vec<_> = record.0.iter().filter_map(|event| event.data["state"].as_str()).collect();
-    assert_eq!(states, ["running", "paused", "running", "paused", "destroyed"]);
+    assert_eq!(states, ["running", "paused", "running", "paused", "running", "destroyed"]);
+    for session in sandbox.host.engine.sessions_of(sandbox.id()).await.unwrap() {
+        sandbox.host.engine.verify(&session.id).await.unwrap();
+    }
 }
 
 pub async fn destroy_frees_the_disk_and_keeps_the_record(isolation: Isolation) {
@@ -50,10 +53,10 @@ pub async fn destroy_frees_the_disk_and_keeps_the_record(isolation: Isolation) {
     assert_eq!(sandbox.host.sandbox_folders(), 0);
     assert_eq!(sandbox.destroy().await.unwrap(), receipt);
     assert!(matches!(sandbox.command("true").spawn().await, Err(Error::Ended(_))));
-    assert!(matches!(sandbox.pause().await, Err(Error::Ended(_))));
+    assert!(matches!(sandbox.sleep().await, Err(Error::Ended(_))));
 
     let reopened = Engine::builder().home(&sandbox.host.home).open().unwrap();
-    for which in [sandbox.id(), sandbox.session_id(), "doomed", "last"] {
+    for which in [sandbox.id(), receipt.session_id(), "doomed", "last"] {
         assert_eq!(reopened.verify(which).await.unwrap(), receipt);
     }
     assert_eq!((receipt.isolation(), receipt.status()), (isolation, SessionStatus::Completed));
@@ -173,6 +176,7 @@ async fn assert_refused(host: &Host, builder: SandboxBuilder, expected: &str) {
     assert!(error.contains(expected) && !error.contains('\n'), "{error}");
     assert_eq!(host.sandbox_folders(), 0);
     assert_eq!(host.engine.sessions(0, 1).await.unwrap(), []);
+    assert_eq!(host.engine.all_sandboxes(0, 1).await.unwrap(), []);
 }
 
 pub async fn bad_settings_leave_nothing_behind(isolation: Isolation) {
@@ -186,12 +190,16 @@ pub async fn bad_settings_leave_nothing_behind(isolation: Isolation) {
         (new().name("last"), "read as an id"),
         (new().env("A=B", ""), "not a variable's name"),
         (new().workdir("here"), "must start with /"),
-        (new().template("nope"), "choose from: minimal"),
+        (new().template("nope"), "minimal"),
         (new().kernel("/nowhere"), "cannot open the kernel /nowhere"),
         (new().kernel("/etc/passwd"), "/etc/passwd"),
         (new().sensitive_path("secrets/"), "end it in /**"),
         (new().sensitive_path("../x"), "without '..'"),
         (new().sensitive_path("["), "close its brackets"),
+        (new().package("a; b"), "is not a package"),
+        (new().package("jq"), "the network mode is none"),
+        (new().service("a/b", "true"), "not a valid name"),
+        (new().repo(Repo::new("git@example.com:a/b")), "give an https:// address"),
         (new().workdir("/etc/passwd/sub"), "cannot create the working folder"),
     ] {
         assert_refused(&host, builder, expected).await;

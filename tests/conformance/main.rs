@@ -58,7 +58,7 @@ suite! {
         recording::a_link_through_proc_self_cannot_misname_a_file,
         confinement::root_cannot_end_the_recording,
         confinement::root_can_do_what_development_needs,
-        lifecycle::pause_stops_every_process_and_the_clock_stays_right,
+        lifecycle::sleep_stops_every_process_and_the_clock_stays_right,
         lifecycle::destroy_frees_the_disk_and_keeps_the_record,
         lifecycle::sandboxes_share_nothing_and_recovery_spares_them,
         lifecycle::a_full_record_ends_the_sandbox,

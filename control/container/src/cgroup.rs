@@ -155,3 +155,10 @@ pub fn remove(folder: &Path) -> Result<(), Error> {
         .filter(|group| group.exists())
         .try_for_each(|group| fs::remove_dir(group).on("remove", group))
 }
+
+/// `None` for a group that does not count memory.
+pub fn oom_kills(group: &Path) -> Option<u64> {
+    let read = |file| fs::read_to_string(group.join(file));
+    let counts = read("memory.events").or_else(|_| read("memory.oom_control")).ok()?;
+    counts.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+}

@@ -81,7 +81,7 @@ pub fn remove(folder: &Path) -> Result<(), Error> {
 /// Makes a folder that the container's root, a stranger to the host, may write in.
 pub(crate) fn create_layer(parent: &Path) -> Result<PathBuf, Error> {
     let layer = parent.join(LAYER);
-    fs::create_dir(&layer).on("create", &layer)?;
+    fs::create_dir_all(&layer).on("create", &layer)?;
     fs::set_permissions(&layer, Permissions::from_mode(0o777)).on("share", &layer)?;
     Ok(layer)
 }

@@ -13,7 +13,7 @@ mod launcher;
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use caged_launcher::IdMap;
@@ -21,7 +21,6 @@ use caged_launcher::{Action, Plan};
 
 pub use crate::cgroup::{Limit, Limits, enforceable_limits};
 pub use crate::error::Error;
-use crate::error::OnPath;
 pub use crate::files::{remove, remove_unpacked, unpack};
 pub use crate::ids::id_map;
 use crate::launcher::Launcher;
@@ -34,8 +33,8 @@ pub struct Spec<'a> {
     pub ids: IdMap,
     /// What [`unpack`] returned.
     pub image: &'a Path,
-    /// A folder to create for its state, in one that other users cannot enter. Pass it to
-    /// [`remove`] afterwards, also when the start failed.
+    /// A folder for its state, in one that other users cannot enter. If an earlier container left
+    /// it, this one has that one's files. Pass it to [`remove`] in the end, also after a failure.
     pub folder: &'a Path,
     /// What it may use.
     pub limits: Limits,
@@ -47,18 +46,20 @@ pub struct Spec<'a> {
 pub struct Container {
     launcher: Launcher,
     unenforced: Vec<Limit>,
+    groups: Vec<PathBuf>,
 }
 
 impl Container {
     /// Starts the guest agent, which talks over `socket`. If the container cannot be built, the
     /// socket closes and [`Self::log`] says why.
     pub fn start(spec: &Spec<'_>, socket: UnixStream) -> Result<Self, Error> {
-        fs::create_dir(spec.folder).on("create", spec.folder)?;
         let folder = files::create_layer(spec.folder)?;
+        release(spec.folder)?;
         let (cgroups, unenforced) = cgroup::create(spec.name, spec.limits, spec.folder)?;
+        let groups = cgroups.unified.iter().chain(&cgroups.legacy).cloned().collect();
         let action = Action::Run { image: spec.image.to_owned(), cgroups, tap: spec.tap };
         let launcher = Launcher::start(&Plan { ids: spec.ids, folder, action }, Some(socket))?;
-        Ok(Self { launcher, unenforced })
+        Ok(Self { launcher, unenforced, groups })
     }
 
     /// Takes the host's end of its interface. It is there once the agent has spoken.
@@ -71,6 +72,12 @@ impl Container {
         &self.unenforced
     }
 
+    /// Counts the processes that were killed for passing its memory limit.
+    pub fn oom_counter(&self) -> impl Fn() -> u64 + Send + Sync + use<> {
+        let groups = self.groups.clone();
+        move || groups.iter().filter_map(|group| cgroup::oom_kills(group)).sum()
+    }
+
     /// Kills everything inside, and returns once it is gone.
     pub fn stop(&self) {
         self.launcher.stop();
@@ -80,6 +87,11 @@ impl Container {
     pub fn log(&self, patience: Duration) -> String {
         self.launcher.log(patience)
     }
+}
+
+/// Removes the control groups of a container that has stopped, and keeps its files.
+pub fn release(folder: &Path) -> Result<(), Error> {
+    cgroup::remove(folder)
 }
 
 /// Whether this user can give a container a network interface.
@@ -95,7 +107,6 @@ pub fn check_tap() -> Result<(), Error> {
 /// Builds and removes an empty container in the new folder `scratch`, to see whether this host can.
 pub fn probe(scratch: &Path) -> Result<(), Error> {
     let ids = id_map()?;
-    fs::create_dir(scratch).on("create", scratch)?;
     let folder = files::create_layer(scratch)?;
     let probed = Launcher::run(&Plan { ids, folder, action: Action::Probe });
     probed.and(remove(scratch))

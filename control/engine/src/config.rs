@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use serde::Deserialize;
-use toml::Spanned;
+use serde::de::IgnoredAny;
+use toml::{Spanned, Value};
 
 use crate::error::{Error, OnPath, Result};
 
@@ -15,6 +16,19 @@ use crate::error::{Error, OnPath, Result};
 #[serde(default, deny_unknown_fields)]
 struct Document {
     egress: Egress,
+    limits: Limits,
+    /// The server checks its own.
+    server: IgnoredAny,
+}
+
+/// Each is a number, or text with a unit.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub cpus: Option<Spanned<Value>>,
+    pub memory: Option<Spanned<Value>>,
+    pub disk: Option<Spanned<Value>>,
+    pub total_memory: Option<Spanned<Value>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -29,6 +43,7 @@ pub struct Config {
     path: PathBuf,
     text: String,
     pub egress: Egress,
+    pub limits: Limits,
 }
 
 impl Config {
@@ -36,11 +51,13 @@ impl Config {
         let path = home.join("config.toml");
         let text = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
-            bytes => decode(&bytes.on("read", &path)?),
+            bytes => caged_notation::decode(&bytes.on("read", &path)?),
         };
-        let config = Self { path, text, egress: Egress::default() };
+        let config = Self { path, text, egress: Egress::default(), limits: Limits::default() };
         match toml::from_str::<Document>(&config.text) {
-            Ok(Document { egress }) => Ok(Self { egress, ..config }),
+            Ok(Document { egress, limits, server: IgnoredAny }) => {
+                Ok(Self { egress, limits, ..config })
+            }
             Err(error) => {
                 Err(config.error_at(error.span().map_or(0, |span| span.start), &error.message()))
             }
@@ -56,6 +73,17 @@ impl Config {
         read(value.get_ref()).map_err(|error| self.error_at(value.span().start, &error))
     }
 
+    /// As [`Self::check`], for a value that may be absent, or a number.
+    pub fn amount<T>(
+        &self,
+        value: &Option<Spanned<Value>>,
+        read: impl FnOnce(&str) -> Result<T, &'static str>,
+    ) -> Result<Option<T>> {
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let spanned = value.as_ref().map(|value| Spanned::new(value.span(), text(value.get_ref())));
+        spanned.map(|value| self.check(&value, read)).transpose()
+    }
+
     /// A path as a person means it: from their home, or from this file's folder.
     pub fn resolve(&self, path: &str) -> PathBuf {
         let in_home = path.strip_prefix("~/").and_then(|rest| Some(env::home_dir()?.join(rest)));
@@ -65,17 +93,5 @@ impl Config {
     fn error_at(&self, offset: usize, problem: &dyn Display) -> Error {
         let line = 1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         Error::Invalid(format!("{}, line {line}: {problem}", self.path.display()))
-    }
-}
-
-/// Reads text as editors and shells save it: with a byte order mark, or in UTF-16.
-pub fn decode(bytes: &[u8]) -> String {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
     }
 }

@@ -72,9 +72,9 @@ pub(crate) fn examine(state: &State) -> Result<Vec<Check>> {
         Health::Warning,
         tap.map(|()| "containers can have a network".into()),
     ));
-    let route = state.operator.settings.proxy.as_ref().map_or("directly", |_| "through the proxy");
-    let egress =
-        state.operator.permit(&caged_egress::Policy::Full).map_err(|error| error.to_string());
+    let operator = state.operator()?;
+    let route = operator.settings.proxy.as_ref().map_or("directly", |_| "through the proxy");
+    let egress = operator.permit(&caged_egress::Policy::Full).map_err(|error| error.to_string());
     checks.push(check(
         "egress",
         Health::Error,
@@ -92,7 +92,7 @@ fn installed(missing: &[&str], purpose: &str) -> Result<(), String> {
 }
 
 fn template(state: &State) -> Result<String, String> {
-    if state.cache.cached_template(DEFAULT_TEMPLATE).map_err(|error| error.to_string())?.is_some() {
+    if state.cache.cached_image(DEFAULT_TEMPLATE).map_err(|error| error.to_string())?.is_some() {
         return Ok(format!("{DEFAULT_TEMPLATE} is cached in {}", state.cache.dir().display()));
     }
     installed(&caged_images::missing_template_tools(), "build the template")?;

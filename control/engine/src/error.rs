@@ -15,16 +15,19 @@ pub enum Error {
     /// This version cannot do what was asked.
     #[error("{0}")]
     Unsupported(String),
-    /// No session or sandbox has this id or name.
-    #[error("no session or sandbox matches {0:?}; `caged sessions` lists them")]
+    /// There is no such session, sandbox or blob.
+    #[error("{0}")]
     NotFound(String),
     /// A sandbox that still exists has this name.
-    #[error("a running sandbox is already named {0:?}; choose another name")]
+    #[error("a sandbox is already named {0:?}; destroy it, or choose another name")]
     NameTaken(String),
-    /// The sandbox is paused.
-    #[error("the sandbox is paused; resume it first")]
-    Paused,
-    /// The sandbox was destroyed, or has failed for this reason.
+    /// The sandbox's state does not allow the call.
+    #[error("{0}")]
+    State(String),
+    /// The host has no room for the sandbox.
+    #[error("{0}")]
+    Capacity(String),
+    /// The sandbox is destroyed, or its guest ended under the call, for this reason.
     #[error("the sandbox has ended: {0}")]
     Ended(String),
     /// This host cannot provide the isolation, or the isolation failed.
@@ -41,6 +44,15 @@ pub enum Error {
         reason: String,
         /// The last lines of its console.
         console: String,
+    },
+    /// The clone, a package or the init script failed.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Setup {
+        /// Which, and how.
+        message: String,
+        /// The last lines that it printed.
+        output: String,
     },
     /// A command's program could not be executed.
     #[error("cannot run {program:?} in the sandbox: {error}")]
@@ -92,8 +104,8 @@ impl Error {
 
     pub(crate) fn image(cause: caged_images::Error) -> Self {
         match cause {
-            caged_images::Error::UnknownTemplate { .. } => Self::Invalid(cause.to_string()),
-            caged_images::Error::UnsupportedTemplate { .. } => Self::Unsupported(cause.to_string()),
+            _ if cause.is_invalid() => Self::Invalid(cause.to_string()),
+            _ if cause.is_unsupported() => Self::Unsupported(cause.to_string()),
             cause => Self::Image(cause.into()),
         }
     }

@@ -48,17 +48,20 @@ impl Home {
         Ok(SandboxFolder { path, _lock: lock })
     }
 
-    /// Locks every sandbox folder that has no owner.
-    pub fn adopt_orphans(&self) -> Result<Vec<SandboxFolder>> {
+    /// Locks a sandbox's folder, unless it has an owner.
+    pub fn adopt(&self, id: &str) -> Result<Option<SandboxFolder>> {
+        // Recovery holds each orphan for a moment, and is no owner.
+        let all = File::open(&self.sandboxes).on("open", &self.sandboxes)?;
+        all.lock_shared().on("lock", &self.sandboxes)?;
+        Ok(SandboxFolder::try_lock(self.sandboxes.join(id)))
+    }
+
+    /// Visits each sandbox folder that has no owner, with its lock.
+    pub fn for_each_orphan(&self, visit: impl FnMut(SandboxFolder) -> Result<()>) -> Result<()> {
         let all = File::open(&self.sandboxes).on("open", &self.sandboxes)?;
         all.lock().on("lock", &self.sandboxes)?;
-        let adopt = |path: PathBuf| {
-            let lock = File::open(&path).ok()?;
-            lock.try_lock().ok()?;
-            Some(SandboxFolder { path, _lock: lock })
-        };
         let entries = fs::read_dir(&self.sandboxes).on("list", &self.sandboxes)?;
-        Ok(entries.filter_map(|entry| adopt(entry.ok()?.path())).collect())
+        entries.filter_map(|entry| SandboxFolder::try_lock(entry.ok()?.path())).try_for_each(visit)
     }
 
     pub fn has_folder_for(&self, sandbox_id: &str) -> bool {
@@ -70,15 +73,30 @@ pub fn create_private(path: &Path) -> std::io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// The locked folder that holds a sandbox's disk. Dropping it removes the folder.
+/// The locked folder that holds a sandbox's disk.
 pub struct SandboxFolder {
     path: PathBuf,
     _lock: File,
 }
 
 impl SandboxFolder {
-    pub fn is_for(&self, sandbox_id: &str) -> bool {
-        self.path.ends_with(sandbox_id)
+    fn try_lock(path: PathBuf) -> Option<Self> {
+        let lock = File::open(&path).ok()?;
+        lock.try_lock().ok().map(|()| Self { path, _lock: lock })
+    }
+
+    pub fn id(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// Where a persistent sandbox keeps what its next boot needs.
+    pub fn spec(&self) -> PathBuf {
+        self.path.join("spec.json")
+    }
+
+    /// Where a sandbox that installs packages leaves its files.
+    pub fn export(&self) -> PathBuf {
+        self.path.join("export.tar")
     }
 
     /// Where a microVM keeps its layers.
@@ -91,18 +109,16 @@ impl SandboxFolder {
         self.path.join("container")
     }
 
+    /// Frees what a guest that has stopped held outside the folder.
+    pub fn release(&self) -> Result<()> {
+        caged_container::release(&self.container()).map_err(Error::isolation)
+    }
+
     pub fn remove(&self) -> Result<()> {
         if self.path.exists() {
             caged_container::remove(&self.container()).map_err(Error::isolation)?;
             fs::remove_dir_all(&self.path).on("remove", &self.path)?;
         }
         Ok(())
-    }
-}
-
-impl Drop for SandboxFolder {
-    fn drop(&mut self) {
-        // What cannot be removed now has no owner, so the next recovery tries again.
-        let _ = self.remove();
     }
 }

@@ -17,21 +17,24 @@ mod error;
 mod guest;
 mod home;
 mod isolation;
+mod limits;
 mod machine;
 mod network;
+mod operator;
 mod progress;
 mod record;
 mod sandbox;
 mod util;
 
 pub use doctor::{Check, Health};
-pub use engine::{Engine, EngineBuilder};
+pub use engine::{Engine, EngineBuilder, ImageInfo};
 pub use error::Error;
 pub use isolation::Isolation;
 pub use network::{Network, Shield};
 pub use progress::Progress;
-pub use record::{Event, EventKind, Events, Receipt, Session, SessionStatus, Source};
+pub use record::{ClientEvent, Event, EventKind, Events, Receipt, Session, SessionStatus, Source};
 pub use sandbox::{
-    Command, Connection, ExitStatus, FileInfo, FileKind, Output, OutputStream, Process, Sandbox,
-    SandboxBuilder, StartTimes, Stdin,
+    Command, Connection, ExitStatus, FileInfo, FileKind, GitDiff, GitStatus, Output, OutputStream,
+    PendingSandbox, Process, Repo, Sandbox, SandboxBuilder, SandboxInfo, SandboxState, StartTimes,
+    Stdin, Terminal,
 };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-/// What the engine is doing while it builds a kernel or an image.
+/// What the engine is doing while it builds a kernel or an image, or sets a sandbox up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Progress<'a> {
@@ -15,13 +15,15 @@ pub enum Progress<'a> {
         /// All of the step's work.
         total: u64,
     },
+    /// A step of set-up printed this line. It comes from the guest, and may be hostile.
+    Output(&'a str),
 }
 
 pub(crate) type Reporter = Arc<dyn Fn(Progress<'_>) + Send + Sync>;
 
 /// Adapts a reporter to the image builder.
-pub(crate) fn for_images(report: &Reporter) -> impl Fn(caged_images::Progress<'_>) {
-    |progress| match progress {
+pub(crate) fn for_images(report: Reporter) -> impl Fn(caged_images::Progress<'_>) {
+    move |progress| match progress {
         caged_images::Progress::Step(step) => report(Progress::Step(step)),
         caged_images::Progress::Advance { done, total } => {
             report(Progress::Advance { done, total })

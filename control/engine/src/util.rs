@@ -2,6 +2,8 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use tokio::task::JoinHandle;
+
 use crate::error::{Error, Result};
 
 /// Locks a mutex. A panic elsewhere must not keep a sandbox from being cleaned up.
@@ -13,7 +15,18 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+    join(tokio::task::spawn_blocking(work)).await
+}
+
+/// Runs work that must not stop halfway. It finishes even if the future is dropped.
+pub async fn to_completion<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    join(tokio::spawn(work)).await
+}
+
+async fn join<T>(task: JoinHandle<Result<T>>) -> Result<T> {
+    match task.await.map_err(|error| error.try_into_panic()) {
         Ok(result) => result,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         Err(Err(_)) => Err(Error::Ended("its runtime is shutting down".into())),
@@ -36,6 +49,8 @@ pub fn new_id(prefix: &str) -> Result<String> {
 macro_rules! named_variants {
     ($type:ident { $($variant:ident = $name:literal),+ $(,)? }) => {
         impl $type {
+            const NAMES: &[&str] = &[$($name),+];
+
             /// Its name in JSON and on the command line.
             pub fn as_str(self) -> &'static str {
                 match self { $(Self::$variant => $name),+ }
@@ -55,6 +70,14 @@ macro_rules! named_variants {
         impl serde::Serialize for $type {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.serialize_str(self.as_str())
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                let name = String::deserialize(from)?;
+                let unknown = || serde::de::Error::unknown_variant(&name, Self::NAMES);
+                Self::from_name(&name).ok_or_else(unknown)
             }
         }
     };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::address::{Class, classify, unwrap_ipv4};
 use super::{Denial, Host, ParseError, Proxy, Rule};
@@ -17,7 +17,7 @@ pub struct Settings {
     /// The proxy through which the host reaches the outside.
     pub proxy: Option<Proxy>,
     /// The host's ports that no setting opens.
-    pub shields: Shields,
+    pub shields: Arc<Shields>,
 }
 
 /// Sends one name and port somewhere of the operator's choice, public or not.

@@ -20,8 +20,8 @@ mod request;
 use std::time::Duration;
 
 pub use frame::{Decoder, FrameError, Message, encode};
-pub use observation::{Changes, FileAction, Launch, Observation, ProgramId, text};
-pub use report::{FileInfo, FileKind, LaunchError, Report, Status};
+pub use observation::{Changes, FileAction, Launch, Observation, ProgramId, Resource, text};
+pub use report::{Content, FileInfo, FileKind, LaunchError, Report, Status, Survey};
 pub use request::{Exec, FileTask, Interface, Request, Settings, Task, TerminalSize};
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +36,15 @@ pub const CONTAINER_FLAG: &str = "--container";
 
 /// Where the guest keeps the certificates that it trusts.
 pub const TRUST_STORE: &str = "/etc/ssl/certs/ca-certificates.crt";
+
+/// Where a project's files go. Every user may write there.
+pub const WORKSPACE: &str = "/workspace";
+
+/// A variable that gives a login shell its `PATH`, which `/etc/profile` would otherwise reset.
+pub const LOGIN_PATH: &str = "CAGED_LOGIN_PATH";
+
+/// The longest file whose [`Content`] is kept.
+pub const MAX_CONTENT: usize = 256 << 10;
 
 /// The bytes of one stream that may be in flight.
 pub const WINDOW: usize = 256 << 10;

@@ -30,6 +30,17 @@ pub enum Observation {
     Summary { program: Option<ProgramId>, folder: String, changes: Changes },
     /// Something happened that could not be recorded.
     Lost { reason: String },
+    /// The guest has run out of something.
+    Exhausted(Resource),
+}
+
+/// What a guest can run out of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Resource {
+    /// The kernel killed a process for want of it.
+    Memory,
+    /// Next to none is free.
+    Disk,
 }
 
 /// How a program was started. What could not be read is `None`.

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{JobId, Message, Observation, Stream};
+use crate::{JobId, MAX_CONTENT, Message, Observation, Stream};
 
 /// A message from the guest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,12 +56,15 @@ pub enum LaunchError {
     Folder(i32),
     /// The program could not be executed.
     Program(i32),
+    /// The user could not be found, or become.
+    User(i32),
 }
 
 impl LaunchError {
     /// What the kernel said.
     pub fn errno(self) -> i32 {
-        let (Self::Setup(errno) | Self::Folder(errno) | Self::Program(errno)) = self;
+        let (Self::Setup(errno) | Self::Folder(errno) | Self::Program(errno) | Self::User(errno)) =
+            self;
         errno
     }
 }
@@ -107,6 +110,34 @@ pub struct FileInfo {
 
 impl Message for FileInfo {
     const MAX_LEN: usize = 4096;
+}
+
+/// A text file's contents.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Content {
+    /// Its place among the files that were asked for.
+    pub index: usize,
+    /// All of it.
+    pub text: String,
+}
+
+impl Message for Content {
+    const MAX_LEN: usize = MAX_CONTENT + 32;
+}
+
+/// What a guest is doing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Survey {
+    /// The TCP ports that have a listener.
+    pub ports: Vec<u16>,
+    /// The processor time of the live processes and their reaped children, in hundredths of a second.
+    pub cpu_ticks: u64,
+    /// Whether a shell on a terminal waits for a command.
+    pub foreground_job: bool,
+}
+
+impl Message for Survey {
+    const MAX_LEN: usize = 256 << 10;
 }
 
 /// What a file is.

@@ -36,8 +36,9 @@ pub enum Request {
     Freeze,
     /// Undoes [`Self::Freeze`].
     Thaw,
-    /// Kills every process and reports what is left to report.
-    Shutdown,
+    /// Kills every process and reports what is left to report. With `keep_disk`, they are first
+    /// asked to end, and the disk is synced after them.
+    Shutdown { keep_disk: bool },
 }
 
 impl Message for Request {
@@ -54,6 +55,10 @@ pub struct Settings {
     pub hostname: String,
     /// A folder to create, for commands to start in.
     pub workdir: OsString,
+    /// Whose the workspace is, if not root's.
+    pub user: Option<String>,
+    /// Whether the disk is new. On a later boot it holds what the workload left.
+    pub first_boot: bool,
     /// How to set up `eth0`, if there is one.
     pub interface: Option<Interface>,
     /// The certificates that the host trusts, each in PEM.
@@ -93,31 +98,41 @@ pub enum Task {
 pub struct Exec {
     /// The program, looked up in `PATH`, then its arguments.
     pub argv: Vec<OsString>,
-    /// The whole environment.
+    /// The whole environment, but for a default `HOME`.
     pub env: Vec<(OsString, OsString)>,
     /// The folder to start in.
     pub cwd: OsString,
+    /// `NAME` or `UID`, and perhaps `:GROUP`, instead of root.
+    pub user: Option<String>,
+    /// Whether standard error goes to standard output.
+    pub merge_stderr: bool,
     /// A terminal to run on, instead of three pipes.
     pub terminal: Option<TerminalSize>,
     /// When to kill the job's processes.
     pub timeout: Option<Duration>,
 }
 
-/// Work on the file at an absolute path.
+/// Work on files. Paths are absolute.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "each variant's comment covers its fields")]
 pub enum FileTask {
     /// Copies a regular file to standard output.
     Read { path: OsString },
     /// Replaces the file with standard input, but only if that has exactly `size` bytes.
-    /// Without `mode`, an existing file keeps its own.
-    Write { path: OsString, size: u64, mode: Option<u32> },
+    /// Without `mode`, an existing file keeps its own. What is new belongs to `user`.
+    Write { path: OsString, size: u64, mode: Option<u32>, user: Option<String> },
     /// Writes one [`FileInfo`](crate::FileInfo) frame, following symbolic links.
     Inspect { path: OsString },
     /// Writes a [`FileInfo`](crate::FileInfo) frame for each entry of a folder.
     List { path: OsString },
     /// Removes a file, or a folder with all that it holds.
     Remove { path: OsString },
+    /// Writes a [`Content`](crate::Content) frame for each of these that is a short text file.
+    Capture { paths: Vec<String> },
+    /// Writes one [`Survey`](crate::Survey) frame.
+    Survey,
+    /// Makes all that was written to the disk durable.
+    Sync,
 }
 
 /// A terminal's size, in characters.

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
+use std::os::unix::fs::fchown;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -13,6 +14,7 @@ use super::{errno, files, port};
 use crate::confine::Confinement;
 use crate::recorder::Recorder;
 use crate::sys::process::reset_signals;
+use crate::user::User;
 
 /// Returns the process's exit code. A failure to start is written to `gate`.
 pub fn run(task: &Task, mut gate: File, confinement: &Confinement, recorder: &dyn Recorder) -> i32 {
@@ -52,6 +54,9 @@ fn prepare(
         if exec.terminal.is_some() {
             ioctl_tiocsctty(io::stdin())?;
         }
+        if exec.merge_stderr {
+            rustix::stdio::dup2_stderr(io::stdout())?;
+        }
         recorder.enter()?;
     }
     confinement.enter()
@@ -59,12 +64,28 @@ fn prepare(
 
 /// Returns only if the program did not start.
 fn execute(exec: &Exec) -> LaunchError {
+    let user = match become_user(exec) {
+        Ok(user) => user,
+        Err(error) => return LaunchError::User(errno(&error)),
+    };
     if let Err(error) = std::env::set_current_dir(&exec.cwd) {
         return LaunchError::Folder(errno(&error));
     }
     let Some((program, args)) = exec.argv.split_first() else {
         return LaunchError::Program(libc::ENOENT);
     };
-    let error = Command::new(program).args(args).env_clear().envs(exec.env.iter().cloned()).exec();
-    LaunchError::Program(errno(&error))
+    let mut command = Command::new(program);
+    command.args(args).env_clear().env("HOME", user.home).envs(exec.env.iter().cloned());
+    LaunchError::Program(errno(&command.exec()))
+}
+
+fn become_user(exec: &Exec) -> io::Result<User> {
+    let user = User::find(exec.user.as_deref())?;
+    if exec.user.is_some() {
+        if exec.terminal.is_some() {
+            fchown(io::stdin(), Some(user.uid), None)?;
+        }
+        user.enter()?;
+    }
+    Ok(user)
 }

@@ -2,13 +2,16 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata, OpenOptions, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 
-use caged_protocol::{FileInfo, FileKind, FileTask, encode};
+use caged_protocol::{Content, FileInfo, FileKind, FileTask, MAX_CONTENT, Message, encode};
 use rustix::io::Errno;
+
+use super::survey::survey;
+use crate::user::User;
 
 const NEW_FILE_MODE: u32 = 0o644;
 
@@ -16,14 +19,10 @@ pub fn run(task: &FileTask) -> io::Result<()> {
     // `Stdout` would buffer by line.
     let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     match task {
-        FileTask::Read { path } => {
-            // Opening a FIFO would otherwise wait for a writer.
-            let mut file =
-                OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-            require_regular(&file.metadata()?)?;
-            io::copy(&mut file, &mut stdout).map(drop)
+        FileTask::Read { path } => io::copy(&mut open_regular(path, 0)?, &mut stdout).map(drop),
+        FileTask::Write { path, size, mode, user } => {
+            replace(Path::new(path), *size, *mode, &User::find(user.as_deref())?)
         }
-        FileTask::Write { path, size, mode } => replace(Path::new(path), *size, *mode),
         FileTask::Inspect { path } => {
             let name = Path::new(path).file_name().unwrap_or(path);
             describe(name.to_owned(), &fs::metadata(path)?, &mut stdout)
@@ -37,7 +36,29 @@ pub fn run(task: &FileTask) -> io::Result<()> {
             fs::remove_dir_all(path)
         }
         FileTask::Remove { path } => fs::remove_file(path),
+        FileTask::Capture { paths } => paths.iter().enumerate().try_for_each(|(index, path)| {
+            short_text(path).map_or(Ok(()), |text| send(&Content { index, text }, &mut stdout))
+        }),
+        FileTask::Survey => send(&survey()?, &mut stdout),
+        FileTask::Sync => Ok(rustix::fs::syncfs(File::open("/")?)?),
     }
+}
+
+fn open_regular(path: impl AsRef<Path>, flags: i32) -> io::Result<File> {
+    // Opening a FIFO would otherwise wait for a writer.
+    let file = OpenOptions::new().read(true).custom_flags(flags | libc::O_NONBLOCK).open(path)?;
+    require_regular(&file.metadata()?).map(|()| file)
+}
+
+/// A link is not followed, since it may lead to a sensitive file.
+fn short_text(path: &str) -> Option<String> {
+    let (file, mut text) = (open_regular(path, libc::O_NOFOLLOW).ok()?, String::new());
+    file.take(MAX_CONTENT as u64 + 1).read_to_string(&mut text).ok()?;
+    (text.len() <= MAX_CONTENT && !text.contains('\0')).then_some(text)
+}
+
+fn send(message: &impl Message, out: &mut File) -> io::Result<()> {
+    out.write_all(&encode(message).map_err(io::Error::other)?)
 }
 
 fn require_regular(metadata: &Metadata) -> io::Result<()> {
@@ -49,12 +70,12 @@ fn require_regular(metadata: &Metadata) -> io::Result<()> {
 }
 
 /// Writes beside the file and renames, so that a broken transfer leaves the old contents.
-fn replace(path: &Path, size: u64, mode: Option<u32>) -> io::Result<()> {
+fn replace(path: &Path, size: u64, mode: Option<u32>, user: &User) -> io::Result<()> {
     let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     let old = fs::metadata(&path).ok();
     old.as_ref().map_or(Ok(()), require_regular)?;
     let folder = path.parent().ok_or(Errno::ISDIR)?;
-    fs::create_dir_all(folder)?;
+    user.create_folders(folder)?;
 
     let aside = folder.join(format!(".caged-upload-{}", std::process::id()));
     let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&aside)?;
@@ -62,9 +83,8 @@ fn replace(path: &Path, size: u64, mode: Option<u32>) -> io::Result<()> {
         if io::copy(&mut io::stdin(), &mut file)? != size {
             return Err(Errno::CANCELED.into());
         }
-        if let Some(old) = &old {
-            fchown(&file, Some(old.uid()), Some(old.gid()))?;
-        }
+        let (uid, gid) = old.as_ref().map_or((user.uid, user.gid), |old| (old.uid(), old.gid()));
+        fchown(&file, Some(uid), Some(gid))?;
         let mode = mode.or(old.as_ref().map(Metadata::mode)).unwrap_or(NEW_FILE_MODE);
         file.set_permissions(Permissions::from_mode(mode))?;
         fs::rename(&aside, &path)
@@ -80,7 +100,7 @@ fn describe(name: OsString, metadata: &Metadata, out: &mut File) -> io::Result<(
         mode: metadata.mode() & 0o7777,
         modified: metadata.mtime(),
     };
-    out.write_all(&encode(&info).map_err(io::Error::other)?)
+    send(&info, out)
 }
 
 fn kind(metadata: &Metadata) -> FileKind {

@@ -5,6 +5,7 @@ mod files;
 mod port;
 mod stdio;
 mod streams;
+mod survey;
 
 use std::io;
 use std::os::fd::OwnedFd;

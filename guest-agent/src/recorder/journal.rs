@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use caged_protocol::{
-    Changes, FileAction, JobId, Launch, Observation, ProgramId, Settings, Status,
+    Changes, FileAction, JobId, Launch, Observation, ProgramId, Resource, Settings, Status,
 };
 
 use super::processes::{Origin, Processes};
@@ -101,6 +101,10 @@ impl Journal {
 
     pub fn lost(&mut self, reason: &str) {
         *self.losses.entry(reason.to_owned()).or_default() += 1;
+    }
+
+    pub fn exhausted(&mut self, resource: Resource) {
+        self.observations.push(Observation::Exhausted(resource));
     }
 
     /// Turns all that was being counted into observations.

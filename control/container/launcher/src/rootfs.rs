@@ -25,8 +25,10 @@ const HIDDEN: [&str; 7] =
 pub fn enter(image: &OwnedFd) -> Result<()> {
     mount_change("/", MountPropagationFlags::REC | MountPropagationFlags::PRIVATE)
         .context("cannot mount in a user namespace")?;
+    // A volatile mount leaves this to refuse the next one. Only a power cut would be a reason to.
+    let _ = fs::remove_dir_all("work/work/incompat");
     for folder in ["upper", "work"] {
-        fs::create_dir(folder).context("cannot create the writable layer")?;
+        fs::create_dir_all(folder).context("cannot create the writable layer")?;
     }
     // No path of the host's appears, to need escaping or to show in the container's mount table.
     // Without `volatile`, unmounting would sync the host's whole file system.

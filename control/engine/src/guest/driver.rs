@@ -4,15 +4,18 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use caged_protocol::{HEARTBEAT_INTERVAL, JobId, LaunchError, Observation, Report};
+use caged_protocol::{
+    HEARTBEAT_INTERVAL, JobId, LaunchError, Observation, Report, Resource, Status,
+};
 use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::jobs::{Exit, Wakeup};
 use super::observer::{self, Observer};
-use super::{Link, Reports};
+use super::{Changes, Link, Reports};
+use crate::machine::OomCounter;
 use crate::record::Log;
-use crate::record::entry::{End, Entry, Fault};
+use crate::record::entry::{End, Fault};
 use crate::util::lock;
 use crate::{Error, Source};
 
@@ -53,6 +56,9 @@ pub struct Watch {
     pub silence: Duration,
     /// How much its events may take.
     pub record_mib: u32,
+    pub memory_mib: u32,
+    /// `None` if it shares the host's.
+    pub disk_gib: Option<u32>,
 }
 
 pub struct Driver {
@@ -61,11 +67,21 @@ pub struct Driver {
     observer: Observer,
     watch: Watch,
     wakeups: Vec<Wakeup>,
+    count_oom_kills: OomCounter,
+    oom_kills: u64,
 }
 
 impl Driver {
-    pub fn new(link: Arc<Link>, log: Arc<Log>, watch: Watch) -> Self {
-        Self { link, observer: Observer::new(Arc::clone(&log)), log, watch, wakeups: Vec::new() }
+    pub fn new(
+        link: &Arc<Link>,
+        log: &Arc<Log>,
+        changes: &Arc<Changes>,
+        watch: Watch,
+        count_oom_kills: OomCounter,
+    ) -> Self {
+        let observer = Observer::new(Arc::clone(log), Arc::clone(changes), watch);
+        let (link, log) = (Arc::clone(link), Arc::clone(log));
+        Self { link, log, observer, watch, wakeups: Vec::new(), count_oom_kills, oom_kills: 0 }
     }
 
     /// Runs until the agent says that everything has stopped. It is safe to cancel.
@@ -88,6 +104,8 @@ impl Driver {
                 }
                 () = self.log.unattended() => false,
                 _ = ticks.tick() => {
+                    self.link.flush_screens();
+                    self.check_memory();
                     silent_ticks = if *paused.borrow() { 0 } else { silent_ticks + 1 };
                     if silent_ticks == patience.saturating_add(1) {
                         self.record_silence(patience);
@@ -111,11 +129,13 @@ impl Driver {
         }
     }
 
-    /// Ends, with no status, each command whose end the guest did not report.
-    pub fn end_unfinished(&mut self) {
+    /// Records what is left, and ends with no status each command whose end was not reported.
+    pub fn finish(&mut self) {
+        self.link.flush_screens();
+        self.check_memory();
         let mut starts = lock(&self.link.jobs).unfinished();
         starts.extend(self.observer.unfinished());
-        starts.sort_unstable_by_key(|start| std::cmp::Reverse(start.sequence));
+        starts.sort_unstable_by_key(|start| std::cmp::Reverse(start.place));
         for start in starts {
             self.log.push_end(Source::Host, start, End::default());
         }
@@ -146,6 +166,9 @@ impl Driver {
             Report::Exited { job, status, timed_out } => {
                 let start = lock(jobs).command(job);
                 self.wakeups.push(lock(jobs).exited(job, Exit { status, timed_out })?);
+                if status != Status::Code(0) {
+                    self.check_memory();
+                }
                 if let Some(start) = start {
                     self.log.push_end(
                         Source::Guest,
@@ -185,7 +208,13 @@ impl Driver {
     fn record_silence(&self, seconds: u64) {
         let message =
             format!("no heartbeat from the agent for {seconds} s; events may be late or lost");
-        self.log
-            .push(Source::Host, &Entry::Error { code: Fault::AgentSilent, message, console: None });
+        self.log.push_fault(Source::Host, Fault::AgentSilent, message);
+    }
+
+    fn check_memory(&mut self) {
+        let count = (self.count_oom_kills)();
+        if std::mem::replace(&mut self.oom_kills, count) < count {
+            self.observer.exhausted(Source::Host, Resource::Memory);
+        }
     }
 }

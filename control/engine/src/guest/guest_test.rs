@@ -25,11 +25,13 @@ async fn drive(
     let (link, mut reports, agent) = Link::open().unwrap();
     agent.set_nonblocking(true).unwrap();
     let mut agent = tokio::net::UnixStream::from_std(agent).unwrap();
-    let watch = Watch { silence: Duration::from_secs(2), record_mib: 1 };
-    let mut driver = Driver::new(Arc::clone(&link), Arc::clone(&log), watch);
+    let watch =
+        Watch { silence: Duration::from_secs(2), record_mib: 1, memory_mib: 128, disk_gib: None };
+    let mut driver = Driver::new(&link, &log, &Arc::default(), watch, Box::new(|| 0));
 
     let guest = async {
-        let job = link.start(Task::File(FileTask::Read { path: "/a".into() }), || None);
+        let job =
+            link.start(Task::File(FileTask::Read { path: "/a".into() }), Purpose::Work, || None);
         let (_job, _) = tokio::join!(biased; job, agent.write_all(&script));
         tokio::time::sleep(time).await;
     };
@@ -38,7 +40,7 @@ async fn drive(
         () = guest => None,
         result = driver.run(&mut reports, watch::channel(paused).1) => Some(result.unwrap_err().to_string()),
     };
-    let events = record.events(log.session_id(), 0, 100).unwrap();
+    let events = record.events(&log.session_id(), None, 0, 100).unwrap();
     (failure, events.into_iter().map(|event| event.data).collect())
 }
 

@@ -3,14 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use caged_protocol::{JobId, LaunchError, MAX_CHUNK, Request, Status, Stream, Task, WINDOW};
+use caged_protocol::{
+    JobId, LaunchError, MAX_CHUNK, Request, Status, Stream, Task, TerminalSize, WINDOW,
+};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 
-use super::Failure;
 use super::link::{self, Link};
+use super::{Failure, Screen};
 use crate::error::Result;
 use crate::record::Stamp;
 use crate::util::lock;
@@ -40,12 +42,31 @@ pub struct Reader {
     pub complete: Arc<AtomicBool>,
 }
 
+/// What a job says of whether its sandbox is idle.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// Somebody waits for it, so the sandbox is in use until it ends.
+    Work,
+    /// It may stay open for ever, so only its traffic is use.
+    Open,
+    /// The engine's own.
+    Upkeep,
+}
+
+/// A program's place in the record.
+pub struct Recorded {
+    pub start: Stamp,
+    pub screen: Option<Screen>,
+}
+
 /// The driver's side of a job.
 struct Slot {
     launched: Option<oneshot::Sender<Option<LaunchError>>>,
     exit: Option<watch::Sender<Option<Exit>>>,
     /// The job's start in the record, if it runs a program.
     command: Option<Stamp>,
+    screen: Option<Screen>,
+    purpose: Purpose,
     /// When the agent is due to kill it.
     deadline: Option<Instant>,
     overdue_ticks: u64,
@@ -66,6 +87,7 @@ pub struct Jobs {
     last_id: JobId,
     slots: HashMap<JobId, Slot>,
     abandoned: bool,
+    last_use: Option<Instant>,
 }
 
 impl Link {
@@ -73,7 +95,8 @@ impl Link {
     pub async fn start(
         self: &Arc<Self>,
         task: Task,
-        record: impl FnOnce() -> Option<Stamp>,
+        purpose: Purpose,
+        record: impl FnOnce() -> Option<Recorded>,
     ) -> Result<Result<Job, LaunchError>> {
         let id = lock(&self.jobs).new_id();
         let timeout = if let Task::Exec(exec) = &task { exec.timeout } else { None };
@@ -84,10 +107,13 @@ impl Link {
         let (exit, exit_watch) = watch::channel(None);
         let input_credit = Arc::new(Semaphore::new(WINDOW));
         let [(stdout, out), (stderr, err)] = Stream::ALL.map(|stream| self.open_output(id, stream));
+        let (command, screen) = record().map_or((None, None), |it| (Some(it.start), it.screen));
         let slot = Slot {
             launched: Some(launched),
             exit: Some(exit),
-            command: record(),
+            command,
+            screen,
+            purpose,
             deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
             overdue_ticks: 0,
             input_credit: Arc::clone(&input_credit),
@@ -110,6 +136,32 @@ impl Link {
             slot.deadline = Some(Instant::now());
         }
         self.send(&Request::Signal { job, signal }).await
+    }
+
+    pub async fn resize(&self, job: JobId, size: TerminalSize) -> Result<()> {
+        if let Some(Slot { screen: Some(screen), .. }) = lock(&self.jobs).slots.get_mut(&job) {
+            screen.resize(size);
+        }
+        self.send(&Request::Resize { job, size }).await
+    }
+
+    /// Records all that the terminals have shown.
+    pub fn flush_screens(&self) {
+        let slots = &mut lock(&self.jobs).slots;
+        slots.values_mut().filter_map(|slot| slot.screen.as_mut()).for_each(Screen::flush);
+    }
+
+    /// Counts this moment as use of the sandbox.
+    pub fn touch(&self) {
+        lock(&self.jobs).last_use = Some(Instant::now());
+    }
+
+    pub fn idle_for(&self) -> Duration {
+        let mut jobs = lock(&self.jobs);
+        if jobs.slots.values().any(|slot| slot.purpose == Purpose::Work && slot.exit.is_some()) {
+            return Duration::ZERO;
+        }
+        jobs.last_use.get_or_insert_with(Instant::now).elapsed()
     }
 
     fn open_output(self: &Arc<Self>, job: JobId, stream: Stream) -> (Reader, Outlet) {
@@ -199,8 +251,14 @@ impl Jobs {
         }
     }
 
+    /// The job that a report is on. Any such report is use, if the job is.
     fn slot(&mut self, id: JobId) -> Result<&mut Slot, Failure> {
-        self.slots.get_mut(&id).ok_or_else(|| Failure::Protocol("a report on no job".into()))
+        let slot = self.slots.get_mut(&id);
+        let slot = slot.ok_or_else(|| Failure::Protocol("a report on no job".into()))?;
+        if slot.purpose != Purpose::Upkeep {
+            self.last_use = Some(Instant::now());
+        }
+        Ok(slot)
     }
 
     pub fn command(&self, id: JobId) -> Option<Stamp> {
@@ -237,7 +295,9 @@ impl Jobs {
     }
 
     pub fn exited(&mut self, id: JobId, exit: Exit) -> Result<Wakeup, Failure> {
-        let waiter = self.slot(id)?.exit.take();
+        let slot = self.slot(id)?;
+        slot.screen.iter_mut().for_each(Screen::flush);
+        let waiter = slot.exit.take();
         self.remove_if_finished(id);
         let waiter = waiter.ok_or_else(|| Failure::Protocol("a job that ended twice".into()))?;
         Ok(Wakeup::Exited(waiter, exit))
@@ -245,11 +305,13 @@ impl Jobs {
 
     pub fn output(&mut self, id: JobId, stream: Stream, data: Vec<u8>) -> Result<(), Failure> {
         let overrun = || Failure::Protocol("output beyond its credit".into());
-        let outlet = self.slot(id)?.outputs[stream.index()].as_ref().ok_or_else(overrun)?;
+        let slot = self.slot(id)?;
+        let outlet = slot.outputs[stream.index()].as_ref().ok_or_else(overrun)?;
         // An empty chunk would take memory and no credit.
         if data.is_empty() || outlet.credit.forget_permits(data.len()) < data.len() {
             return Err(overrun());
         }
+        slot.screen.iter_mut().for_each(|screen| screen.show(&data));
         // If the reader is gone, the agent is about to be told.
         let _ = outlet.chunks.send(data);
         Ok(())
@@ -265,7 +327,7 @@ impl Jobs {
 
     pub fn credit(&mut self, id: JobId, bytes: usize) -> Result<(), Failure> {
         // The agent drops, and so credits, input that crossed the job's end.
-        let Some(Slot { input_credit, .. }) = self.slots.get(&id) else { return Ok(()) };
+        let Ok(Slot { input_credit, .. }) = self.slot(id) else { return Ok(()) };
         if bytes > WINDOW - input_credit.available_permits().min(WINDOW) {
             return Err(Failure::Protocol("credit for input that was never sent".into()));
         }
@@ -277,7 +339,8 @@ impl Jobs {
         let finished =
             |slot: &Slot| slot.exit.is_none() && slot.outputs.iter().all(Option::is_none);
         if self.slots.get(&id).is_some_and(finished) {
-            self.slots.remove(&id);
+            let screen = self.slots.remove(&id).and_then(|slot| slot.screen);
+            screen.into_iter().for_each(|mut screen| screen.flush());
         }
     }
 

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use caged_protocol::{Changes, FileAction, Launch, Observation, ProgramId, Status};
+use caged_protocol::{FileAction, Launch, Observation, ProgramId, Resource, Status};
 
-use super::Failure;
+use super::{Changes, Failure, Watch};
 use crate::Source;
 use crate::record::entry::{Command, End, Entry, Fault, FileOp, Operation, Start};
 use crate::record::{Log, Stamp};
@@ -18,17 +18,20 @@ const MAX_ENDED: usize = 16_384;
 
 pub struct Observer {
     log: Arc<Log>,
+    changes: Arc<Changes>,
+    watch: Watch,
     /// The start event of each program that the guest must still end.
     running: HashMap<ProgramId, Stamp>,
     /// That of each running program that the host asked for, and so ends itself.
-    requested: HashMap<ProgramId, u64>,
+    requested: HashMap<ProgramId, Stamp>,
     /// That of the programs that ended last.
-    ended: BTreeMap<ProgramId, u64>,
+    ended: BTreeMap<ProgramId, Stamp>,
 }
 
 impl Observer {
-    pub fn new(log: Arc<Log>) -> Self {
-        Self { log, running: HashMap::new(), requested: HashMap::new(), ended: BTreeMap::new() }
+    pub fn new(log: Arc<Log>, changes: Arc<Changes>, watch: Watch) -> Self {
+        let (running, requested, ended) = Default::default();
+        Self { log, changes, watch, running, requested, ended }
     }
 
     /// `request` is the host's own event for the start that this observation reports, if any.
@@ -39,12 +42,18 @@ impl Observer {
                     return Err(Failure::Protocol("too many programs at once".into()));
                 }
                 match request {
-                    Some(request) => drop(self.requested.insert(program, request.sequence)),
+                    Some(request) => drop(self.requested.insert(program, request)),
                     None => self.started(program, parent, pid, launch),
                 }
             }
             Observation::Ended { program, status } => self.ended(program, status),
             Observation::File { program, pid, action, path } => {
+                let by = self.start_of(program);
+                match &action {
+                    FileAction::Create | FileAction::Write => self.changes.add(&path, by),
+                    FileAction::Rename { to } => self.changes.add(to, by),
+                    FileAction::Delete | FileAction::Read => {}
+                }
                 let operation = match action {
                     FileAction::Create => Operation::Create,
                     FileAction::Write => Operation::Write,
@@ -52,23 +61,40 @@ impl Observer {
                     FileAction::Delete => Operation::Delete,
                     FileAction::Read => Operation::Read,
                 };
-                self.file(operation, path, Some(pid), program);
+                self.file(operation, path, Some(pid), by);
             }
             Observation::Summary { program, folder, changes } => {
-                let Changes { creates, writes, renames, deletes } = changes;
-                self.file(
-                    Operation::Summary { creates, writes, renames, deletes },
-                    folder,
-                    None,
-                    program,
-                );
+                let caged_protocol::Changes { creates, writes, renames, deletes } = changes;
+                let operation = Operation::Summary { creates, writes, renames, deletes };
+                self.file(operation, folder, None, self.start_of(program));
             }
-            Observation::Lost { reason: message } => {
-                let entry = Entry::Error { code: Fault::RecordingLoss, message, console: None };
-                self.log.push(Source::Guest, &entry);
+            Observation::Lost { reason } => {
+                self.log.push_fault(Source::Guest, Fault::RecordingLoss, reason);
             }
+            Observation::Exhausted(resource) => self.exhausted(Source::Guest, resource),
         }
         Ok(())
+    }
+
+    pub fn exhausted(&self, source: Source, resource: Resource) {
+        let (code, message) = match (resource, self.watch.disk_gib) {
+            (Resource::Memory, _) => (
+                Fault::OutOfMemory,
+                format!(
+                    "a process was killed for want of memory; raise --memory (memory_mb) above {}",
+                    self.watch.memory_mib
+                ),
+            ),
+            (Resource::Disk, Some(gib)) => (
+                Fault::DiskFull,
+                format!("the disk is full; delete files, or raise --disk (disk_gb) above {gib}"),
+            ),
+            (Resource::Disk, None) => (
+                Fault::DiskFull,
+                "the host's disk is full, and --disk does not limit a container; free some".into(),
+            ),
+        };
+        self.log.push_fault(source, code, message);
     }
 
     /// The starts of the programs that have not been seen to end.
@@ -78,11 +104,16 @@ impl Observer {
 
     fn started(&mut self, program: ProgramId, parent: Option<ProgramId>, pid: i32, launch: Launch) {
         let Launch { executable, argv, truncated, cwd, stdin_pipe, stdout_pipe } = launch;
-        let (pid, parent) = (Some(pid), self.sequence(parent));
-        let start =
-            Start { argv, truncated, cwd, executable, pid, parent, stdin_pipe, stdout_pipe };
-        let stamp = self.log.push(Source::Guest, &Entry::Command(Command::Start(start)));
-        self.running.insert(program, stamp);
+        let stamp = self.log.push_naming(Source::Guest, self.start_of(parent), |parent| {
+            let pid = Some(pid);
+            let start =
+                Start { argv, truncated, cwd, executable, pid, parent, stdin_pipe, stdout_pipe };
+            Entry::Command(Command::Start(start))
+        });
+        // A guest that uses a number twice must not pile up starts that never end.
+        if let Some(earlier) = self.running.insert(program, stamp) {
+            self.log.push_end(Source::Guest, earlier, End::default());
+        }
     }
 
     fn ended(&mut self, program: ProgramId, status: Option<Status>) {
@@ -90,24 +121,28 @@ impl Observer {
         if let Some(start) = start {
             self.log.push_end(Source::Guest, start, status.map(end).unwrap_or_default());
         }
-        let sequence =
-            start.map(|start| start.sequence).or_else(|| self.requested.remove(&program));
         // A process that it forked may still be running its code.
-        self.ended.extend(sequence.map(|sequence| (program, sequence)));
+        let start = start.or_else(|| self.requested.remove(&program));
+        self.ended.extend(start.map(|start| (program, start)));
         if self.ended.len() > MAX_ENDED {
             self.ended.pop_first();
         }
     }
 
-    fn file(&self, operation: Operation, path: String, pid: Option<i32>, by: Option<ProgramId>) {
-        let file_op = FileOp { operation, path, pid, command: self.sequence(by) };
-        self.log.push(Source::Guest, &Entry::File(file_op));
+    fn file(&self, operation: Operation, path: String, pid: Option<i32>, by: Option<Stamp>) {
+        self.changes.written.notify_one();
+        self.log.push_naming(Source::Guest, by, |command| {
+            Entry::File(FileOp { operation, path, pid, command })
+        });
     }
 
-    fn sequence(&self, program: Option<ProgramId>) -> Option<u64> {
-        let program = program?;
-        let running = self.running.get(&program).map(|start| &start.sequence);
-        running.or(self.requested.get(&program)).or(self.ended.get(&program)).copied()
+    fn start_of(&self, program: Option<ProgramId>) -> Option<Stamp> {
+        let program = &program?;
+        self.running
+            .get(program)
+            .or(self.requested.get(program))
+            .or(self.ended.get(program))
+            .copied()
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use caged_container::{Container, IdMap, Limit, Limits, Spec};
 use caged_images::Image;
 
-use super::{Machine, PostMortem, last_lines};
+use super::{Machine, OomCounter, PostMortem, last_lines};
 use crate::engine::State;
 use crate::error::{Error, Result};
 use crate::guest::Link;
@@ -27,17 +27,10 @@ pub struct ContainerPlan {
 }
 
 impl ContainerPlan {
-    /// Fails on a host without id ranges before it spends time on the `image`.
-    pub fn prepare(
-        state: &State,
-        tap: bool,
-        image: impl FnOnce() -> Result<Image>,
-    ) -> Result<(Self, Image)> {
+    pub fn prepare(state: &State, tap: bool, image: &Image) -> Result<Self> {
         let ids = caged_container::id_map().map_err(Error::isolation)?;
-        let image = image()?;
-        let trees = state.cache.dir().join("trees");
-        let tree = caged_container::unpack(image.tar(), image.id(), ids, &trees);
-        Ok((Self { ids, tree: tree.map_err(Error::isolation)?, tap }, image))
+        let tree = caged_container::unpack(image.tar(), image.id(), ids, &state.trees());
+        Ok(Self { ids, tree: tree.map_err(Error::isolation)?, tap })
     }
 }
 
@@ -102,7 +95,11 @@ impl Machine for ContainerMachine {
         PostMortem { cause, console: last_lines(&log) }
     }
 
-    fn stop(&self) {
+    fn oom_counter(&self) -> OomCounter {
+        Box::new(self.container.oom_counter())
+    }
+
+    fn stop(&self, _keep_disk: bool) {
         self.container.stop();
     }
 }

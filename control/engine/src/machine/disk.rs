@@ -36,13 +36,16 @@ pub fn blank(home: &Path, gib: u32) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// Makes a disk in the new `folder` that reads as `blank` until it is written.
-pub fn create(blank: &Path, folder: &Path) -> Result<Disk> {
+/// Opens the disk in `folder`, or makes one there that reads as `blank` until it is written.
+pub fn open(blank: &Path, folder: &Path) -> Result<Disk> {
     let (base, live) = (folder.join("base"), folder.join(LIVE));
-    fs::create_dir(folder).on("create", folder)?;
-    fs::hard_link(blank, &base).on("link", &base)?;
+    if !folder.exists() {
+        fs::create_dir(folder).on("create", folder)?;
+        fs::hard_link(blank, &base).on("link", &base)?;
+        File::create_new(&live).on("create", &live)?;
+    }
     let base = File::open(&base).on("open", &base)?;
-    let live = File::create_new(&live).on("create", &live)?;
+    let live = File::options().read(true).write(true).open(&live).on("open", &live)?;
     Disk::layered(base, Vec::new(), live).map_err(Error::isolation)
 }
 

@@ -28,9 +28,14 @@ pub trait Machine: Send + Sync {
     /// Explains a guest that has hung up, after waiting up to `patience` for it to end.
     fn post_mortem(&self, patience: Duration) -> PostMortem;
 
-    /// Ends the guest without its help, and gives up its disk.
-    fn stop(&self);
+    /// Counts the out-of-memory kills that only the host can see.
+    fn oom_counter(&self) -> OomCounter;
+
+    /// Ends the guest without its help.
+    fn stop(&self, keep_disk: bool);
 }
+
+pub type OomCounter = Box<dyn Fn() -> u64 + Send + Sync>;
 
 pub struct PostMortem {
     /// Why the guest ended, if it has and the machine knows.

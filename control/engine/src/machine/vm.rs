@@ -13,7 +13,7 @@ use caged_vmm::{Disk, Vm};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair, sockopt};
 
-use super::{Machine, PostMortem, disk, last_lines};
+use super::{Machine, OomCounter, PostMortem, disk, last_lines};
 use crate::engine::State;
 use crate::error::{Error, OnPath, Result};
 use crate::home::SandboxFolder;
@@ -29,10 +29,9 @@ pub struct VmPlan {
 }
 
 impl VmPlan {
-    /// Builds the project's kernel unless the user gave one.
-    pub fn prepare(state: &State, kernel: Option<File>, image: &Image, size: Size) -> Result<Self> {
+    pub fn prepare(state: &State, kernel: &Path, image: &Image, size: Size) -> Result<Self> {
         Ok(Self {
-            kernel: kernel.map_or_else(|| Self::open_kernel(&state.kernel(None)?), Ok)?,
+            kernel: Self::open_kernel(kernel)?,
             image: File::open(image.erofs()).on("open the image", image.erofs())?,
             blank_disk: disk::blank(state.home.path(), size.disk_gib)?,
         })
@@ -70,7 +69,7 @@ impl VmMachine {
             .memory_mib(size.memory_mib)
             .initramfs(initramfs)
             .disk(Disk::read_only(plan.image).map_err(Error::isolation)?)
-            .disk(disk::create(&plan.blank_disk, &folder.disk())?)
+            .disk(disk::open(&plan.blank_disk, &folder.disk())?)
             .vsock_accept(VSOCK_PORT, socket)
             .network(link, caged_egress::MTU)
             .boot()
@@ -116,8 +115,14 @@ impl Machine for VmMachine {
         PostMortem { cause, console }
     }
 
-    fn stop(&self) {
-        disk::discard(&self.disk);
+    fn oom_counter(&self) -> OomCounter {
+        Box::new(|| 0)
+    }
+
+    fn stop(&self, keep_disk: bool) {
+        if !keep_disk {
+            disk::discard(&self.disk);
+        }
         self.vm.stop();
     }
 }

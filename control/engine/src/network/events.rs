@@ -39,9 +39,7 @@ impl Sink for EventSink {
     }
 
     fn failed(&self, reason: &str) {
-        let entry =
-            Entry::Error { code: Fault::NetworkFailed, message: reason.into(), console: None };
-        self.0.push_unattended(Source::Host, &entry, None);
+        self.0.push_fault(Source::Host, Fault::NetworkFailed, reason.into());
     }
 
     fn is_behind(&self) -> bool {

@@ -1,15 +1,14 @@
-//! A sandbox's network: what it was given, and what the operator has set for all.
+//! A sandbox's network: what it was given, and what it did.
 
 mod events;
-mod operator;
-mod roots;
+pub(crate) mod roots;
 
 use std::sync::Arc;
 
-use caged_egress::{Policy, Rule, Settings};
+use caged_egress::{Policy, Rule, Shields};
+use serde::{Deserialize, Serialize};
 
 pub(crate) use self::events::EventSink;
-pub(crate) use self::operator::{Operator, Options};
 use crate::error::{Error, Result};
 use crate::record::entry;
 
@@ -18,7 +17,8 @@ const MAX_ENTRIES: usize = 4096;
 
 /// What a sandbox may reach. In every mode, the host and private networks are refused unless the
 /// operator has named them.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Network {
     /// Every public address.
@@ -74,19 +74,19 @@ pub(crate) fn describe(policy: &Policy) -> entry::Mode {
 #[derive(Debug)]
 #[must_use]
 pub struct Shield {
-    settings: Arc<Settings>,
+    shields: Arc<Shields>,
     port: u16,
 }
 
 impl Shield {
-    pub(crate) fn raise(settings: &Arc<Settings>, port: u16) -> Self {
-        settings.shields.raise(port);
-        Self { settings: Arc::clone(settings), port }
+    pub(crate) fn raise(shields: &Arc<Shields>, port: u16) -> Self {
+        shields.raise(port);
+        Self { shields: Arc::clone(shields), port }
     }
 }
 
 impl Drop for Shield {
     fn drop(&mut self) {
-        self.settings.shields.lower(self.port);
+        self.shields.lower(self.port);
     }
 }

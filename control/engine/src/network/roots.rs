@@ -7,8 +7,8 @@ use base64::Engine;
 use rustls_pki_types::CertificateDer;
 use rustls_pki_types::pem::PemObject;
 
-use crate::config::decode;
 use crate::error::{Error, OnPath, Result};
+use caged_notation::decode;
 
 /// The first two bytes of any certificate in DER.
 const DER_START: [u8; 2] = [0x30, 0x82];

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::EventKind;
+pub use crate::SandboxState as State;
 
 /// An event's `data`. Numbers that name other events are sequence numbers; unknowns are null.
 #[derive(Serialize)]
@@ -16,6 +17,7 @@ pub enum Entry {
         state: State,
         #[serde(flatten)]
         mode: Mode,
+        reason: Option<String>,
     },
     Error {
         code: Fault,
@@ -26,10 +28,16 @@ pub enum Entry {
         state: State,
         #[serde(flatten)]
         settings: Option<Settings>,
+        /// Why, unless a call asked for it.
+        reason: Option<String>,
     },
 }
 
 impl Entry {
+    pub fn state(state: State, reason: Option<String>) -> Self {
+        Self::Lifecycle { state, settings: None, reason }
+    }
+
     pub fn kind(&self) -> EventKind {
         match self {
             Self::Command(_) => EventKind::Command,
@@ -46,6 +54,7 @@ impl Entry {
 pub enum Command {
     Start(Start),
     End(End),
+    Output(Shown),
 }
 
 #[derive(Default, Serialize)]
@@ -70,6 +79,18 @@ pub struct End {
     pub error: Option<String>,
 }
 
+/// What a command's terminal showed.
+#[derive(Serialize)]
+pub struct Shown {
+    pub command: Option<u64>,
+    pub rows: u16,
+    pub cols: u16,
+    pub blob: String,
+    pub size: usize,
+    /// For each piece of the blob, the milliseconds since the command started, and its length.
+    pub timing: Vec<(u128, usize)>,
+}
+
 #[derive(Serialize)]
 pub struct FileOp {
     #[serde(flatten)]
@@ -87,6 +108,7 @@ pub enum Operation {
     Rename { to: String },
     Delete,
     Read,
+    Content { blob: String, size: usize },
     Summary { creates: u64, writes: u64, renames: u64, deletes: u64 },
 }
 
@@ -105,14 +127,13 @@ pub enum Fault {
     NetworkFailed,
     /// The sandbox's process died.
     Abandoned,
-}
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Running,
-    Paused,
-    Destroyed,
+    /// The kernel killed a process for want of memory.
+    OutOfMemory,
+    DiskFull,
+    /// The clone, a package or the init script failed.
+    SetupFailed,
+    /// A service exited with an error.
+    ServiceFailed,
 }
 
 /// What a sandbox was made with. The environment is left out, since it may hold secrets.

@@ -1,5 +1,6 @@
 //! An event, as its readers see it.
 
+use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
@@ -24,7 +25,7 @@ pub struct Event {
     pub kind: EventKind,
     /// Who saw it.
     pub source: Source,
-    /// When the host learnt of it, by the host's clock.
+    /// When the host learnt of it, by the host's clock. A client gives its own time.
     #[serde(serialize_with = "rfc3339")]
     pub timestamp: SystemTime,
     /// How long it took, for the end of a command or a flow.
@@ -48,6 +49,14 @@ pub enum EventKind {
     Error,
     /// The sandbox changed state.
     Lifecycle,
+    /// An agent called a tool. So far only clients report these.
+    ToolCall,
+    /// An agent called a model. So far only clients report these.
+    LlmCall,
+    /// An agent used a desktop. So far only clients report these.
+    Desktop,
+    /// A client reported something else.
+    Other,
 }
 
 named_variants!(EventKind {
@@ -56,7 +65,22 @@ named_variants!(EventKind {
     Network = "network",
     Error = "error",
     Lifecycle = "lifecycle",
+    ToolCall = "tool_call",
+    LlmCall = "llm_call",
+    Desktop = "desktop",
+    Other = "other",
 });
+
+impl FromStr for EventKind {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Self::from_name(name).ok_or_else(|| {
+            let names = Self::NAMES.join(", ");
+            Error::Invalid(format!("there is no event type {name:?}; choose one of {names}"))
+        })
+    }
+}
 
 /// Who saw an [`Event`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -66,9 +90,32 @@ pub enum Source {
     Host,
     /// The guest's agent.
     Guest,
+    /// Whoever called [`Sandbox::report`](crate::Sandbox::report). Its data may have any shape.
+    Client,
 }
 
-named_variants!(Source { Host = "host", Guest = "guest" });
+named_variants!(Source { Host = "host", Guest = "guest", Client = "client" });
+
+/// Something that you saw, for [`Sandbox::report`](crate::Sandbox::report).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ClientEvent {
+    /// What kind of thing happened.
+    pub kind: EventKind,
+    /// The details.
+    pub data: serde_json::Map<String, serde_json::Value>,
+    /// When, if not now.
+    pub timestamp: Option<SystemTime>,
+    /// How long it took.
+    pub duration: Option<Duration>,
+}
+
+impl ClientEvent {
+    /// An event that happens now.
+    pub fn new(kind: EventKind, data: serde_json::Map<String, serde_json::Value>) -> Self {
+        Self { kind, data, timestamp: None, duration: None }
+    }
+}
 
 impl Event {
     pub(super) fn from_row(session: &str, row: &EventRow) -> Result<Self> {

@@ -1,50 +1,27 @@
-//! Writes one session.
+//! Writes a guest's events, into one session after another.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 
-use super::chain::{self, Hash};
-use super::entry::{Command, End, Entry};
-use super::receipt::Claims;
-use super::store::EventRow;
-use super::{Events, Receipt, Record, SessionStatus, Source};
+use super::draft::{BlobKind, Draft, Stamp};
+use super::entry::{Command, End, Entry, Fault, State};
+use super::{ClientEvent, Receipt, Record, SessionStatus, Source};
 use crate::Isolation;
-use crate::error::{Error, Result};
-use crate::util::{blocking, lock, new_id};
-
-/// About what a row costs beside its data.
-const ROW_OVERHEAD: u64 = 100;
+use crate::error::Result;
+use crate::util::{blocking, lock};
 
 /// How long events that nobody waits for are gathered into one batch.
 const GATHERING: Duration = Duration::from_millis(20);
 
-/// Names an event that was pushed.
-#[derive(Clone, Copy)]
-pub struct Stamp {
-    pub sequence: u64,
-    at: Instant,
-}
-
-/// Numbers and chains a session's events at once, and stores them in batches.
+/// Numbers and chains events at once, and stores them in batches.
 pub struct Log {
     record: Arc<Record>,
-    session_id: String,
-    chain: Mutex<Chain>,
+    draft: Mutex<Draft>,
     /// Held while a batch is stored, so that batches keep their order.
     storing: Mutex<()>,
-    /// Wakes followers at each batch. It turns true after the last.
-    stored: watch::Sender<bool>,
     unattended: Notify,
-}
-
-struct Chain {
-    claims: Claims,
-    head: Hash,
-    pending: Vec<EventRow>,
-    bytes: u64,
 }
 
 impl Log {
@@ -55,55 +32,92 @@ impl Log {
         name: Option<&str>,
         isolation: Isolation,
     ) -> Result<Self> {
-        let claims = Claims {
-            session_id: new_id("ses")?,
-            sandbox_id: sandbox_id.to_owned(),
-            name: name.map(str::to_owned),
-            isolation,
-            status: SessionStatus::Active,
-            started_at: now(),
-            ended_at: None,
-            event_count: 0,
-            head_hash: String::new(),
-        };
-        Ok(Self::new(record, claims, chain::ORIGIN))
+        Ok(Self::new(record, Draft::begin(sandbox_id, name, isolation)?))
     }
 
     /// Goes on from a receipt that has been verified.
     pub(super) fn resume(record: Arc<Record>, receipt: &Receipt) -> Result<Self> {
-        let mut head = chain::ORIGIN;
-        hex::decode_to_slice(receipt.head_hash(), &mut head).map_err(Error::record)?;
-        Ok(Self::new(record, receipt.claims.clone(), head))
+        Ok(Self::new(record, Draft::resume(receipt)?))
     }
 
-    fn new(record: Arc<Record>, claims: Claims, head: Hash) -> Self {
+    fn new(record: Arc<Record>, draft: Draft) -> Self {
         Self {
             record,
-            session_id: claims.session_id.clone(),
-            chain: Mutex::new(Chain { claims, head, pending: Vec::new(), bytes: 0 }),
+            draft: Mutex::new(draft),
             storing: Mutex::new(()),
-            stored: watch::Sender::new(false),
             unattended: Notify::new(),
         }
     }
 
-    pub fn session_id(&self) -> &str {
-        &self.session_id
+    /// The current session or, during a sleep, the next.
+    #[cfg(test)]
+    pub fn session_id(&self) -> String {
+        lock(&self.draft).claims.session_id.clone()
     }
 
-    /// About how much space the events pushed so far take.
+    /// About how much space the session's events take.
     pub fn bytes(&self) -> u64 {
-        lock(&self.chain).bytes
+        lock(&self.draft).bytes
+    }
+
+    /// How many events are not stored yet.
+    pub fn pending(&self) -> usize {
+        lock(&self.draft).events.len()
     }
 
     /// Adds an event, for the next [`Self::store`]. A closed session takes none.
     pub fn push(&self, source: Source, entry: &Entry) -> Stamp {
-        self.push_timed(source, entry, None)
+        lock(&self.draft).push(source, entry, None)
+    }
+
+    /// Adds an event that names `other`, by its number in the session that is current just then.
+    pub fn push_naming(
+        &self,
+        source: Source,
+        other: Option<Stamp>,
+        entry: impl FnOnce(Option<u64>) -> Entry,
+    ) -> Stamp {
+        let mut draft = lock(&self.draft);
+        let entry = entry(other.and_then(|other| draft.sequence_of(other)));
+        draft.push(source, &entry, None)
+    }
+
+    /// As [`Self::push_naming`], for an event that also names a blob, by its hash. It is stored soon.
+    pub fn push_blob(
+        &self,
+        (kind, data): (BlobKind, &[u8]),
+        other: Option<Stamp>,
+        entry: impl FnOnce(Option<u64>, String) -> Entry,
+    ) {
+        let mut draft = lock(&self.draft);
+        if let Some(hash) = draft.keep(kind, data) {
+            let entry = entry(other.and_then(|other| draft.sequence_of(other)), hash);
+            draft.push(Source::Guest, &entry, None);
+        }
+        self.unattended.notify_one();
+    }
+
+    /// Adds the end of the command that `start` began.
+    pub fn push_end(&self, source: Source, start: Stamp, end: End) {
+        let mut draft = lock(&self.draft);
+        if let Some(sequence) = draft.finish(start) {
+            let entry = Entry::Command(Command::End(End { start: sequence, ..end }));
+            draft.push(source, &entry, Some(Instant::now() - start.at));
+        }
+    }
+
+    pub fn push_fault(&self, source: Source, code: Fault, message: String) {
+        self.push_unattended(source, &Entry::Error { code, message, console: None }, None);
+    }
+
+    pub fn push_client(&self, events: &[ClientEvent]) {
+        let mut draft = lock(&self.draft);
+        events.iter().for_each(|event| draft.push_client(event));
     }
 
     /// Adds an event for a caller that cannot wait for it to be stored.
     pub fn push_unattended(&self, source: Source, entry: &Entry, duration: Option<Duration>) {
-        self.push_timed(source, entry, duration);
+        lock(&self.draft).push(source, entry, duration);
         self.unattended.notify_one();
     }
 
@@ -113,86 +127,50 @@ impl Log {
         tokio::time::sleep(GATHERING).await;
     }
 
-    /// How many events are not stored yet.
-    pub fn pending(&self) -> usize {
-        lock(&self.chain).pending.len()
-    }
-
-    /// Adds the end of the command that `start` began.
-    pub fn push_end(&self, source: Source, start: Stamp, end: End) {
-        let entry = Entry::Command(Command::End(End { start: start.sequence, ..end }));
-        self.push_timed(source, &entry, Some(start.at.elapsed()));
-    }
-
-    fn push_timed(&self, source: Source, entry: &Entry, duration: Option<Duration>) -> Stamp {
-        let data = serde_json::to_string(entry).expect("an entry has only strings for keys");
-        let mut chain = lock(&self.chain);
-        if chain.claims.status == SessionStatus::Active {
-            chain.claims.event_count += 1;
-            chain.bytes += ROW_OVERHEAD + data.len() as u64;
-            let mut row = EventRow {
-                sequence: chain.claims.event_count.cast_signed(),
-                kind: entry.kind().as_str().to_owned(),
-                source: source.as_str().to_owned(),
-                timestamp: now().as_microsecond(),
-                duration: duration.and_then(|duration| duration.as_micros().try_into().ok()),
-                data,
-                hash: Vec::new(),
-            };
-            chain.head = chain::link(&chain.head, &self.session_id, &row);
-            row.hash = chain.head.to_vec();
-            chain.pending.push(row);
-        }
-        Stamp { sequence: chain.claims.event_count, at: Instant::now() }
-    }
-
-    /// Returns once every event pushed so far is in the database.
+    /// Returns once every event pushed so far is in the database, or waits for the next session.
     pub async fn store(self: &Arc<Self>) -> Result<()> {
-        if lock(&self.chain).pending.is_empty() {
+        if lock(&self.draft).events.is_empty() {
             return Ok(());
         }
         let log = Arc::clone(self);
-        blocking(move || log.store_blocking().map(drop)).await
+        blocking(move || log.store_blocking()).await
     }
 
-    pub fn store_blocking(&self) -> Result<Receipt> {
+    pub fn store_blocking(&self) -> Result<()> {
         let _storing = lock(&self.storing);
-        let (batch, claims) = {
-            let chain = lock(&self.chain);
-            let claims = Claims { head_hash: hex::encode(chain.head), ..chain.claims.clone() };
-            (chain.pending.clone(), claims)
-        };
-        // Each batch is signed, so that the head is vouched for even after a crash.
-        let receipt = Receipt::sign(claims, &self.record.key)?;
-        self.record.store.append(&batch, &receipt)?;
+        let Some(batch) = lock(&self.draft).batch() else { return Ok(()) };
+        self.record.append(&batch)?;
         // Until here the batch counts as pending: for other callers, and in case of failure.
-        lock(&self.chain).pending.drain(..batch.len());
-        self.stored.send_modify(|_| {});
-        Ok(receipt)
+        lock(&self.draft).stored(&batch);
+        Ok(())
     }
 
     /// Stores what is pending under the final receipt.
-    pub fn close(&self, status: SessionStatus) -> Result<Receipt> {
-        {
-            let claims = &mut lock(&self.chain).claims;
-            if claims.status == SessionStatus::Active {
-                claims.status = status;
-                claims.ended_at = Some(now());
-            }
-        }
-        let receipt = self.store_blocking();
-        // Followers must end even if the last batch could not be stored.
-        self.stored.send_replace(true);
-        receipt
+    pub fn close(&self, status: SessionStatus) -> Result<()> {
+        lock(&self.draft).close(status);
+        self.store_blocking()
     }
 
-    pub fn follow(&self) -> Events {
-        Events::new(Arc::clone(&self.record), self.session_id.clone(), self.stored.subscribe())
+    /// Closes the session for a sleep. What is pushed from now on waits for [`Self::reopen`].
+    pub fn suspend(&self, reason: Option<String>) -> Result<()> {
+        let (_storing, mut draft) = (lock(&self.storing), lock(&self.draft));
+        // On a failure the session goes on, so the work is done on a copy.
+        let mut last = draft.clone();
+        last.push(Source::Host, &Entry::state(State::Paused, reason), None);
+        last.close(SessionStatus::Completed);
+        let session = &last.claims.session_id;
+        let next = last.successor(|sequence| {
+            let pending = last.events.iter().find(|row| row.sequence.cast_unsigned() == sequence);
+            let stored = || Ok(self.record.store.events(session, None, sequence - 1, 1)?.pop());
+            pending.cloned().map_or_else(stored, |row| Ok(Some(row)))
+        })?;
+        last.batch().map_or(Ok(()), |batch| self.record.append(&batch))?;
+        *draft = next;
+        Ok(())
     }
-}
 
-/// The time, as precisely as it is stored.
-fn now() -> Timestamp {
-    let now = Timestamp::now();
-    Timestamp::from_microsecond(now.as_microsecond()).unwrap_or(now)
+    /// Opens the session that follows a sleep, if there was one. Store it next.
+    pub fn reopen(&self) {
+        lock(&self.draft).open();
+    }
 }

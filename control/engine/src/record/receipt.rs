@@ -31,7 +31,7 @@ type Document = BTreeMap<String, Value>;
 
 /// What a receipt says.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub(super) struct Claims {
+pub struct Claims {
     pub session_id: String,
     pub sandbox_id: String,
     pub name: Option<String>,
@@ -102,7 +102,7 @@ impl Receipt {
 
     /// Reads a receipt that was saved as JSON, also with a byte order mark or in UTF-16.
     pub fn from_saved(bytes: &[u8]) -> Result<Self> {
-        crate::config::decode(bytes).parse()
+        caged_notation::decode(bytes).parse()
     }
 
     pub(super) fn sign(claims: Claims, key: &Key) -> Result<Self> {

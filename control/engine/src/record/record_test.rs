@@ -34,6 +34,10 @@ impl Fixture {
         fixture
     }
 
+    fn receipt(&self) -> Receipt {
+        self.record.receipt(&self.log.session_id()).unwrap()
+    }
+
     fn tamper(&self, sql: &str) {
         self.database.execute_batch(sql).unwrap();
     }
@@ -41,8 +45,8 @@ impl Fixture {
     /// Recomputes every hash, as someone who knows the format would. Returns the new head.
     fn rebuild_chain(&self) -> String {
         let mut head = chain::ORIGIN;
-        for event in self.record.store.events(self.log.session_id(), 0, 100).unwrap() {
-            head = chain::link(&head, self.log.session_id(), &event);
+        for event in self.record.store.events(&self.log.session_id(), None, 0, 100).unwrap() {
+            head = chain::link(&head, &self.log.session_id(), &event);
             let sql = "UPDATE events SET hash = ? WHERE sequence = ?";
             self.database.execute(sql, (head, event.sequence)).unwrap();
         }
@@ -51,7 +55,7 @@ impl Fixture {
 
     #[track_caller]
     fn assert_caught(&self, kept: Option<&Receipt>, expected: &str) {
-        match self.record.verify(self.log.session_id(), kept) {
+        match self.record.verify(&self.log.session_id(), kept) {
             Err(Error::Tampered(message)) => assert!(message.contains(expected), "{message}"),
             other => panic!("not caught: {other:?}"),
         }
@@ -61,11 +65,11 @@ impl Fixture {
 #[test]
 fn an_untouched_session_verifies_with_a_receipt_that_went_through_json() {
     let fixture = Fixture::closed();
-    let id = fixture.log.session_id();
+    let id = &fixture.log.session_id();
     let json = serde_json::to_string_pretty(&fixture.record.receipt(id).unwrap()).unwrap();
     let receipt = fixture.record.verify(id, Some(&json.parse().unwrap())).unwrap();
     assert_eq!(receipt.event_count(), 5);
-    assert_eq!(receipt.head_hash(), fixture.record.events(id, 4, 1).unwrap()[0].id);
+    assert_eq!(receipt.head_hash(), fixture.record.events(id, None, 4, 1).unwrap()[0].id);
 }
 
 #[test]
@@ -119,9 +123,9 @@ fn a_rebuilt_chain_is_caught_with_or_without_a_new_head() {
 fn a_receipt_signed_with_a_strangers_key_is_caught() {
     let fixture = Fixture::closed();
     let elsewhere = TempDir::new().unwrap();
-    let claims = fixture.record.receipt(fixture.log.session_id()).unwrap().claims;
+    let claims = fixture.record.receipt(&fixture.log.session_id()).unwrap().claims;
     let forged = Receipt::sign(claims, &Key::open(elsewhere.path()).unwrap()).unwrap();
-    fixture.record.store.append(&[], &forged).unwrap();
+    fixture.record.store.append(&[], &[], &forged).unwrap();
     fixture.assert_caught(None, "another key");
 }
 
@@ -135,11 +139,12 @@ fn a_renamed_session_is_caught() {
 #[test]
 fn a_kept_receipt_catches_a_rollback_and_a_deletion() {
     let fixture = Fixture::active();
-    let older = fixture.log.store_blocking().unwrap();
+    let older = fixture.receipt();
     note(&fixture.log, "f");
-    let kept = fixture.log.close(SessionStatus::Completed).unwrap();
+    fixture.log.close(SessionStatus::Completed).unwrap();
+    let kept = fixture.receipt();
     fixture.tamper("DELETE FROM events WHERE sequence = 6");
-    fixture.record.store.append(&[], &older).unwrap();
+    fixture.record.store.append(&[], &[], &older).unwrap();
     fixture.assert_caught(Some(&kept), "older copy");
     fixture.tamper("DELETE FROM events; DELETE FROM sessions");
     fixture.assert_caught(Some(&kept), "not in the record");
@@ -148,8 +153,9 @@ fn a_kept_receipt_catches_a_rollback_and_a_deletion() {
 #[test]
 fn a_kept_receipt_catches_an_event_that_was_added_with_the_key() {
     let fixture = Fixture::active();
-    let before = fixture.log.store_blocking().unwrap();
-    let kept = fixture.log.close(SessionStatus::Completed).unwrap();
+    let before = fixture.receipt();
+    fixture.log.close(SessionStatus::Completed).unwrap();
+    let kept = fixture.receipt();
     let forger = Log::resume(Arc::clone(&fixture.record), &before).unwrap();
     note(&forger, "forged");
     forger.close(SessionStatus::Completed).unwrap();
@@ -160,7 +166,7 @@ fn a_kept_receipt_catches_an_event_that_was_added_with_the_key() {
 fn a_damaged_receipt_does_not_hide_its_session_or_the_others() {
     let fixture = Fixture::closed();
     fixture.tamper("UPDATE sessions SET receipt = '{'");
-    let listed = fixture.record.sessions(0, 10).unwrap();
+    let listed = fixture.record.sessions(&Scope::default(), 0, 10).unwrap();
     assert_eq!((listed.len(), listed[0].status), (1, SessionStatus::Failed));
     fixture.assert_caught(None, "unreadable");
 }
@@ -168,8 +174,8 @@ fn a_damaged_receipt_does_not_hide_its_session_or_the_others() {
 #[test]
 fn recovery_closes_a_crashed_session_so_that_it_verifies() {
     let fixture = Fixture::active();
-    fixture.record.close_abandoned(fixture.log.session_id()).unwrap();
-    let receipt = fixture.record.verify(fixture.log.session_id(), None).unwrap();
+    fixture.record.close_abandoned(&fixture.log.session_id(), State::Destroyed).unwrap();
+    let receipt = fixture.record.verify(&fixture.log.session_id(), None).unwrap();
     assert_eq!((receipt.status(), receipt.event_count()), (SessionStatus::Failed, 7));
 }
 
@@ -177,19 +183,79 @@ fn recovery_closes_a_crashed_session_so_that_it_verifies() {
 fn recovery_does_not_sign_a_cut_session_that_poses_as_crashed() {
     let fixture = Fixture::closed();
     fixture.tamper("DELETE FROM events WHERE sequence > 3; UPDATE sessions SET status = 'active'");
-    fixture.record.close_abandoned(fixture.log.session_id()).unwrap();
+    fixture.record.close_abandoned(&fixture.log.session_id(), State::Destroyed).unwrap();
     fixture.assert_caught(None, "ends after event 3");
 }
 
+fn keep(log: &Log, text: &str) {
+    log.push_blob((BlobKind::File, text.as_bytes()), None, |command, blob| {
+        let operation = entry::Operation::Content { blob, size: text.len() };
+        Entry::File(entry::FileOp { operation, path: "/a".into(), pid: None, command })
+    });
+}
+
 #[test]
-fn a_name_is_free_again_once_its_session_is_closed() {
+fn an_altered_or_missing_blob_is_caught() {
     let fixture = Fixture::active();
-    let second =
-        Log::begin(Arc::clone(&fixture.record), "cage_2", Some("demo"), Isolation::Vm).unwrap();
-    assert!(matches!(second.store_blocking(), Err(Error::NameTaken(_))));
+    keep(&fixture.log, "text");
     fixture.log.close(SessionStatus::Completed).unwrap();
-    second.store_blocking().unwrap();
-    assert_eq!(fixture.record.find("demo").unwrap().sandbox_id, "cage_2");
+    fixture.tamper("UPDATE blobs SET data = x'00'");
+    fixture.assert_caught(None, "was altered");
+    fixture.tamper("DELETE FROM blobs");
+    fixture.assert_caught(None, "blob of event 6 is missing");
+}
+
+#[test]
+fn a_blob_is_stored_once_and_goes_with_the_last_session_that_names_it() {
+    let fixture = Fixture::active();
+    let count = |table| {
+        let sql = format!("SELECT count(*) FROM {table}");
+        fixture.database.query_one(&sql, [], |row| row.get::<_, i64>(0)).unwrap()
+    };
+    let second = Log::begin(Arc::clone(&fixture.record), "cage_2", None, Isolation::Vm).unwrap();
+    for (log, text) in [(&fixture.log, "both"), (&fixture.log, "own"), (&second, "both")] {
+        keep(log, text);
+        log.store_blocking().unwrap();
+    }
+    assert_eq!(count("blobs"), 2);
+
+    fixture.log.close(SessionStatus::Completed).unwrap();
+    let delete =
+        || fixture.record.store.delete_old_session(&Scope::default(), jiff::Timestamp::MAX);
+    assert_eq!([delete().unwrap(), delete().unwrap()], [true, false]);
+    assert_eq!([count("blobs"), count("events"), count("sessions")], [1, 1, 1]);
+    fixture.record.verify(&second.session_id(), None).unwrap();
+}
+
+#[test]
+fn a_session_after_a_sleep_repeats_the_starts_that_it_names() {
+    let Fixture { record, log, .. } = &Fixture::active();
+    let start = |parent| {
+        let entry =
+            |parent| Entry::Command(Command::Start(entry::Start { parent, ..Default::default() }));
+        log.push_naming(Source::Guest, parent, entry)
+    };
+    let (ended, shell) = (start(None), start(None));
+    let (child, orphan) = (start(Some(shell)), start(Some(ended)));
+    log.push_end(Source::Guest, ended, End::default());
+    let first = log.session_id();
+    log.suspend(None).unwrap();
+    log.push_end(Source::Guest, child, End::default());
+    log.store_blocking().unwrap();
+    assert_eq!(record.sessions_of("cage_1").unwrap().len(), 1);
+
+    log.reopen();
+    log.push_end(Source::Guest, orphan, End::default());
+    log.close(SessionStatus::Completed).unwrap();
+    let events = record.events(&log.session_id(), None, 1, 100).unwrap();
+    let links: Vec<_> = events
+        .iter()
+        .map(|event| format!("{} {}", event.data["parent"], event.data["start"]))
+        .collect();
+    assert_eq!(links, ["null null", "2 null", "null null", "null 3", "null 4"]);
+    for session in [first, log.session_id()] {
+        assert_eq!(record.verify(&session, None).unwrap().status(), SessionStatus::Completed);
+    }
 }
 
 #[test]

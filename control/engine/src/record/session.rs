@@ -37,9 +37,9 @@ pub struct Session {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SessionStatus {
-    /// Its sandbox is running or paused.
+    /// Its sandbox is running.
     Active,
-    /// Its sandbox was destroyed, whatever its commands' exit codes were.
+    /// Its sandbox went to sleep, stopped or was destroyed, whatever its commands' exit codes were.
     Completed,
     /// Its sandbox, or the process that ran it, failed; or its receipt is unreadable.
     Failed,
@@ -49,7 +49,7 @@ named_variants!(SessionStatus { Active = "active", Completed = "completed", Fail
 
 impl Session {
     /// One that is damaged is still listed, as failed and empty. `verify` says what is wrong.
-    pub(super) fn from_row(row: SessionRow) -> Self {
+    pub(crate) fn from_row(row: SessionRow) -> Self {
         let receipt = row.parse_receipt().ok();
         let receipt = receipt.as_ref();
         let status = receipt.and(SessionStatus::from_name(&row.status));

@@ -1,6 +1,9 @@
 //! Checks a session against its receipt.
 
-use super::{PAGE, Receipt, Record, SessionStatus, chain};
+use std::collections::HashSet;
+
+use super::store::EventRow;
+use super::{PAGE, Receipt, Record, Scope, SessionStatus, Source, chain};
 use crate::error::{Error, Result};
 
 impl Record {
@@ -11,16 +14,17 @@ impl Record {
         if let Some(kept) = kept {
             self.check_signature(kept).map_err(|what| tampered(&format!("the given {what}")))?;
         }
-        let row = self.store.find(session)?.ok_or_else(|| tampered("it is not in the record"))?;
+        let row = self.store.session(&Scope::default(), session)?;
+        let row = row.ok_or_else(|| tampered("it is not in the record"))?;
         let receipt = row.parse_receipt()?;
         self.check_signature(&receipt).map_err(|what| tampered(&format!("its {what}")))?;
 
         let claims = &receipt.claims;
         let mut head = chain::ORIGIN;
-        let mut count = 0;
+        let (mut count, mut blobs) = (0, HashSet::new());
         while count < claims.event_count {
             let limit = u32::try_from(claims.event_count - count).unwrap_or(PAGE).min(PAGE);
-            let events = self.store.events(session, count, limit)?;
+            let events = self.store.events(session, None, count, limit)?;
             if events.is_empty() {
                 let total = claims.event_count;
                 return Err(tampered(&format!("it ends after event {count}, of {total} signed")));
@@ -33,6 +37,11 @@ impl Record {
                 head = chain::link(&head, session, &event);
                 if event.hash != head {
                     return Err(tampered(&format!("event {count} was altered")));
+                }
+                if let Some(blob) = blob_of(&event).filter(|blob| blobs.insert(blob.clone()))
+                    && self.blob(session, &blob)?.is_none()
+                {
+                    return Err(tampered(&format!("the blob of event {count} is missing")));
                 }
                 if kept.is_some_and(|kept| {
                     kept.event_count() == count && kept.head_hash() != hex::encode(head)
@@ -52,7 +61,7 @@ impl Record {
             return Err(tampered("it was changed after the given receipt closed it"));
         }
         // An active session may have grown meanwhile, but then so has its receipt.
-        if !self.store.events(session, count, 1)?.is_empty()
+        if !self.store.events(session, None, count, 1)?.is_empty()
             && (claims.status != SessionStatus::Active || self.receipt(session)? == receipt)
         {
             return Err(tampered(&format!("events were added after the {count} signed")));
@@ -65,10 +74,28 @@ impl Record {
         Ok(receipt)
     }
 
+    /// To a caller that may not see its session, that is missing.
+    pub(crate) fn verify_kept(&self, scope: &Scope, kept: &Receipt) -> Result<()> {
+        let session = kept.session_id();
+        let missing =
+            || Error::Tampered(format!("{session} does not verify: it is not in the record"));
+        self.store.session(scope, session)?.ok_or_else(missing)?;
+        self.verify(session, Some(kept)).map(drop)
+    }
+
     fn check_signature(&self, receipt: &Receipt) -> Result<(), &'static str> {
         if receipt.public_key() != self.key.public() {
             return Err("receipt was signed with another key than this installation's");
         }
         if receipt.is_signed_by(&self.key) { Ok(()) } else { Err("receipt was altered") }
     }
+}
+
+fn blob_of(event: &EventRow) -> Option<String> {
+    // Few events have one, and parsing is most of the work.
+    if event.source == Source::Client.as_str() || !event.data.contains("\"blob\":") {
+        return None;
+    }
+    let data: serde_json::Value = serde_json::from_str(&event.data).ok()?;
+    data["blob"].as_str().map(str::to_owned)
 }

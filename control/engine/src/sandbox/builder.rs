@@ -1,63 +1,17 @@
 //! The settings of a new sandbox.
 
-use std::ffi::{OsStr, OsString};
-use std::fmt::Display;
-use std::ops::RangeInclusive;
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use caged_protocol::TRUST_STORE;
+use caged_protocol::WORKSPACE;
 
-use super::{Sandbox, start};
+use super::{PendingSandbox, Repo, Sandbox, Spec, check, setup};
 use crate::error::{Error, Result};
-use crate::guest::Watch;
-use crate::record::LAST;
+use crate::util::blocking;
 use crate::{Engine, Isolation, Network};
 
 pub(crate) const DEFAULT_TEMPLATE: &str = "minimal";
-
-const ENVIRONMENT: [(&str, &str); 7] = [
-    ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
-    ("HOME", "/root"),
-    ("LANG", "C.UTF-8"),
-    // These tools bring roots of their own, which lack the host's.
-    ("NODE_EXTRA_CA_CERTS", TRUST_STORE),
-    ("PIP_CERT", TRUST_STORE),
-    ("REQUESTS_CA_BUNDLE", TRUST_STORE),
-    ("SSL_CERT_FILE", TRUST_STORE),
-];
-
-const SENSITIVE_PATHS: [&str; 12] = [
-    "/etc/gshadow",
-    "/etc/shadow",
-    ".aws/credentials",
-    ".docker/config.json",
-    ".env",
-    ".env.*",
-    ".git-credentials",
-    ".kube/config",
-    ".netrc",
-    ".npmrc",
-    ".pypirc",
-    ".ssh/*",
-];
-
-const SUMMARISED_FOLDERS: [&str; 11] = [
-    ".cache",
-    ".gradle",
-    ".next",
-    ".venv",
-    "__pycache__",
-    "build",
-    "dist",
-    "node_modules",
-    "site-packages",
-    "target",
-    "venv",
-];
-
-const MAX_NAME_LEN: usize = 63;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Size {
@@ -74,16 +28,19 @@ pub struct SandboxBuilder {
     pub(super) name: Option<String>,
     pub(super) isolation: Isolation,
     pub(super) template: String,
-    pub(super) kernel: Option<PathBuf>,
+    /// What to boot instead of looking the template up.
+    pub(super) image: Option<caged_images::Image>,
     pub(super) size: Size,
     pub(super) network: Option<Network>,
     pub(super) pcap: Option<PathBuf>,
-    pub(super) env: Vec<(OsString, OsString)>,
-    pub(super) workdir: PathBuf,
-    pub(super) sensitive_paths: Vec<String>,
-    pub(super) summarised_folders: Vec<String>,
-    pub(super) start_timeout: Duration,
-    pub(super) watch: Watch,
+    pub(super) workdir: Option<PathBuf>,
+    pub(super) packages: Vec<String>,
+    pub(super) repo: Option<Repo>,
+    pub(super) defer_setup: bool,
+    pub(super) persistent: bool,
+    pub(super) idle_timeout: Option<Duration>,
+    pub(super) lifetime: Option<Duration>,
+    pub(super) spec: Spec,
 }
 
 impl SandboxBuilder {
@@ -93,21 +50,23 @@ impl SandboxBuilder {
             name: None,
             isolation: Isolation::Vm,
             template: DEFAULT_TEMPLATE.into(),
-            kernel: None,
+            image: None,
+            size: Size { cpus: 2, memory_mib: 512, disk_gib: 5 },
             network: None,
             pcap: None,
-            size: Size { cpus: 2, memory_mib: 512, disk_gib: 5 },
-            env: ENVIRONMENT.map(|(name, value)| (name.into(), value.into())).into(),
-            workdir: "/workspace".into(),
-            sensitive_paths: SENSITIVE_PATHS.map(String::from).into(),
-            summarised_folders: SUMMARISED_FOLDERS.map(String::from).into(),
-            start_timeout: Duration::from_secs(120),
-            watch: Watch { silence: Duration::from_secs(10), record_mib: 1024 },
+            workdir: None,
+            packages: Vec::new(),
+            repo: None,
+            defer_setup: false,
+            persistent: false,
+            idle_timeout: None,
+            lifetime: None,
+            spec: Spec::default(),
         }
     }
 
     /// A name that works wherever the id does, and is the guest's host name: letters, digits,
-    /// `-`, `_` and `.`. No two running sandboxes share one.
+    /// `-`, `_` and `.`. No two of an account's sandboxes share one.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.name = Some(name.into());
         self
@@ -119,7 +78,8 @@ impl SandboxBuilder {
         self
     }
 
-    /// The root image. The default is `minimal`.
+    /// The root image: a template, an imported image's name or an OCI reference. The default is
+    /// `minimal`.
     pub fn template(mut self, name: impl Into<String>) -> Self {
         self.template = name.into();
         self
@@ -127,7 +87,7 @@ impl SandboxBuilder {
 
     /// A microVM's kernel, as a `vmlinux` or a `bzImage`. The default is Caged's own.
     pub fn kernel(mut self, path: impl Into<PathBuf>) -> Self {
-        self.kernel = Some(path.into());
+        self.spec.kernel = Some(path.into());
         self
     }
 
@@ -162,24 +122,24 @@ impl SandboxBuilder {
         self
     }
 
-    /// Sets a variable for every command. `PATH`, `HOME`, `LANG` and those that name the trust store
-    /// have defaults; nothing comes from this process's own environment.
+    /// Sets a variable for every command, over the image's. `PATH`, `HOME`, `LANG` and those that name
+    /// the trust store have defaults; nothing comes from this process's own environment.
     pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
-        self.env.push((name.as_ref().into(), value.as_ref().into()));
+        self.spec.env.push((name.as_ref().into(), value.as_ref().into()));
         self
     }
 
     /// Where commands start and relative paths lead from. It is created. The default is
     /// `/workspace`.
     pub fn workdir(mut self, path: impl Into<PathBuf>) -> Self {
-        self.workdir = path.into();
+        self.workdir = Some(path.into());
         self
     }
 
     /// Also records reads of the files that match `glob`, beside the usual secrets such as `.env`.
     /// It matches in any folder, unless it starts with `/`, `./` (the working folder) or `~/`.
     pub fn sensitive_path(mut self, glob: impl Into<String>) -> Self {
-        self.sensitive_paths.push(glob.into());
+        self.spec.sensitive_paths.push(glob.into());
         self
     }
 
@@ -189,128 +149,131 @@ impl SandboxBuilder {
         mut self,
         names: impl IntoIterator<Item = impl Into<String>>,
     ) -> Self {
-        self.summarised_folders = names.into_iter().map(Into::into).collect();
+        self.spec.summarised_folders = names.into_iter().map(Into::into).collect();
         self
     }
 
     /// How long the guest may take to come up, not counting any build. The default is 2 minutes.
     pub fn start_timeout(mut self, timeout: Duration) -> Self {
-        self.start_timeout = timeout;
+        self.spec.start_timeout = timeout;
         self
     }
 
     /// How long the agent's heartbeat may stop before that is an event, in whole seconds from 2.
     /// The default is 10 seconds.
     pub fn heartbeat_timeout(mut self, timeout: Duration) -> Self {
-        self.watch.silence = timeout;
+        self.spec.heartbeat_timeout = timeout;
         self
     }
 
     /// How much of the host's disk the session's events may take. Past it the sandbox is ended,
     /// since it may not run unrecorded. The default is 1024.
     pub fn record_limit_mib(mut self, mib: u32) -> Self {
-        self.watch.record_mib = mib;
+        self.spec.record_mib = mib;
         self
     }
 
-    /// Starts the sandbox. The first use of a template or of Caged's kernel builds it, which takes
-    /// minutes. On an error, nothing of the sandbox is left.
+    /// Adds a package to the image: `apt:`, `apk:`, `npm:` or `pip:` and a name. A bare name is the
+    /// distribution's if it has one, else npm's or pip's. Each set is installed once, and cached.
+    pub fn package(mut self, name: impl Into<String>) -> Self {
+        self.packages.push(name.into());
+        self
+    }
+
+    /// Clones a repository into `/workspace`.
+    pub fn repo(mut self, repo: Repo) -> Self {
+        self.repo = Some(repo);
+        self
+    }
+
+    /// A shell script that runs once, after the clone, and stops at the first line that fails.
+    ///
+    /// Under an allowlist, it may also reach the repository's host and the registries that the
+    /// image's package managers are set to use.
+    pub fn init_script(mut self, script: impl Into<String>) -> Self {
+        self.spec.init_script = Some(script.into());
+        self
+    }
+
+    /// A shell line that starts after the init script, and on every later boot. Its output goes to
+    /// `/tmp/NAME.service.log`.
+    pub fn service(mut self, name: impl Into<String>, line: impl Into<String>) -> Self {
+        self.spec.services.insert(name.into(), line.into());
+        self
+    }
+
+    /// Leaves the init script and the services to [`Sandbox::finish_setup`], so that files can be
+    /// copied in first.
+    pub fn defer_setup(mut self, defer: bool) -> Self {
+        self.defer_setup = defer;
+        self
+    }
+
+    /// Keeps its disk when it fails, its last handle is dropped or this process dies.
+    /// [`Engine::attach`] finds it again.
+    pub fn persistent(mut self, persistent: bool) -> Self {
+        self.persistent = persistent;
+        self
+    }
+
+    /// Has it sleep after being idle for this long, and wake on use. By default it never does.
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        self.idle_timeout = Some(timeout);
+        self
+    }
+
+    /// Has it destroyed this long after its creation, or as soon after that as it has a handle.
+    pub fn lifetime(mut self, lifetime: Duration) -> Self {
+        self.lifetime = Some(lifetime);
+        self
+    }
+
+    /// Makes the sandbox: [`Self::declare`], then [`PendingSandbox::start`].
     pub async fn create(self) -> Result<Sandbox> {
+        self.declare().await?.start().await
+    }
+
+    /// Checks the settings, and lists the sandbox as pending. This part is quick.
+    pub async fn declare(self) -> Result<PendingSandbox> {
         self.check()?;
-        start::start(self).await
+        blocking(move || PendingSandbox::declare(self)).await
+    }
+
+    pub(super) fn resolved_workdir(&self) -> PathBuf {
+        let subdirectory = self.repo.as_ref().map_or("", |repo| &repo.subdirectory);
+        let default = || Path::new(WORKSPACE).join(subdirectory).components().collect();
+        self.workdir.clone().unwrap_or_else(default)
     }
 
     fn check(&self) -> Result<()> {
-        check_range("the number of CPUs", self.size.cpus, 1..=8)?;
-        check_range("the memory, in MiB,", self.size.memory_mib, 128..=8192)?;
-        check_range("the disk size, in GiB,", self.size.disk_gib, 1..=50)?;
-        check_range("the record limit, in MiB,", self.watch.record_mib, 1..=1 << 20)?;
-        check_range(
-            "the heartbeat timeout, in seconds,",
-            self.watch.silence.as_secs(),
-            2..=86_400,
-        )?;
-        self.name.as_deref().map_or(Ok(()), check_name)?;
-        check_env(&self.env)?;
-        check_text("the working folder", self.workdir.as_os_str())?;
-        if !self.workdir.is_absolute() {
-            let workdir = &self.workdir;
+        let (size, spec, workdir) = (self.size, &self.spec, self.resolved_workdir());
+        check::range("the number of CPUs", size.cpus, 1..=8)?;
+        check::range("the memory, in MiB,", size.memory_mib, 128..=8192)?;
+        check::range("the disk size, in GiB,", size.disk_gib, 1..=50)?;
+        check::range("the record limit, in MiB,", spec.record_mib, 1..=1 << 20)?;
+        let heartbeat = spec.heartbeat_timeout.as_secs();
+        check::range("the heartbeat timeout, in seconds,", heartbeat, 2..=86_400)?;
+        let idle = self.idle_timeout.map_or(1, |timeout| timeout.as_secs());
+        check::range("the idle timeout, in seconds,", idle, 1..=u32::MAX.into())?;
+        self.name.as_deref().map_or(Ok(()), check::sandbox_name)?;
+        check::env(&spec.env)?;
+        check::text("the working folder", &workdir)?;
+        if !workdir.is_absolute() || workdir.to_str().is_none() {
             return Err(Error::Invalid(format!(
-                "the working folder {workdir:?} must start with /"
+                "the working folder {workdir:?} must be UTF-8, and start with /"
             )));
         }
-        if let Some(name) = self.summarised_folders.iter().find(|n| n.is_empty() || n.contains('/'))
+        if let Some(name) = spec.summarised_folders.iter().find(|n| n.is_empty() || n.contains('/'))
         {
             return Err(Error::Invalid(format!(
                 "{name:?} is not a folder's name; give one with no /"
             )));
         }
-        self.sensitive_paths.iter().try_for_each(|glob| check_glob(glob))
+        spec.sensitive_paths.iter().try_for_each(|glob| check::glob(glob))?;
+        self.packages.iter().try_for_each(|package| setup::check_package(package))?;
+        self.repo.as_ref().map_or(Ok(()), Repo::check)?;
+        spec.services.keys().try_for_each(|name| check::name(name))?;
+        let mut scripts = spec.init_script.iter().chain(spec.services.values());
+        scripts.try_for_each(|script| check::text("a script", script))
     }
-}
-
-/// Paths are matched in their plainest form, so any other would silently match nothing.
-fn check_glob(glob: &str) -> Result<()> {
-    let path = glob.strip_prefix("./").or(glob.strip_prefix('/')).unwrap_or(glob);
-    let unbalanced = |(open, close)| glob.matches(open).count() != glob.matches(close).count();
-    let mend = if glob.ends_with('/') {
-        "for a whole folder, end it in /**"
-    } else if path.split('/').any(|part| ["", ".", ".."].contains(&part)) {
-        "write it without '..', '/./' or '//'"
-    } else if [('[', ']'), ('{', '}')].into_iter().any(unbalanced) {
-        "close its brackets"
-    } else {
-        return Ok(());
-    };
-    Err(Error::Invalid(format!("the sensitive path {glob:?} matches no file; {mend}")))
-}
-
-fn check_range<T: PartialOrd + Display + Copy>(
-    what: &str,
-    value: T,
-    range: RangeInclusive<T>,
-) -> Result<()> {
-    let (low, high) = range.into_inner();
-    if low <= value && value <= high {
-        return Ok(());
-    }
-    Err(Error::Invalid(format!("{what} must be from {low} to {high}, not {value}")))
-}
-
-fn check_name(name: &str) -> Result<()> {
-    let allowed = |char: char| char.is_ascii_alphanumeric() || "-_.".contains(char);
-    if !name.starts_with(|char: char| char.is_ascii_alphanumeric())
-        || !name.chars().all(allowed)
-        || name.len() > MAX_NAME_LEN
-    {
-        return Err(Error::Invalid(format!(
-            "{name:?} is not a valid name; start with a letter or a digit, and use up to \
-             {MAX_NAME_LEN} of those, '-', '_' and '.'"
-        )));
-    }
-    if name == LAST || name.starts_with("cage_") || name.starts_with("ses_") {
-        return Err(Error::Invalid(format!(
-            "the name {name:?} would read as an id; choose another"
-        )));
-    }
-    Ok(())
-}
-
-pub(super) fn check_env(env: &[(OsString, OsString)]) -> Result<()> {
-    env.iter().try_for_each(|(name, value)| {
-        if name.is_empty() || name.as_bytes().iter().any(|byte| b"= \t\n\0".contains(byte)) {
-            return Err(Error::Invalid(format!(
-                "{name:?} is not a variable's name; give one with no '=' or white space"
-            )));
-        }
-        check_text(&format!("the value of {}", name.display()), value)
-    })
-}
-
-/// The kernel ends a string at its first NUL, so it would take less than was recorded.
-pub(super) fn check_text(what: &str, text: &OsStr) -> Result<()> {
-    if text.as_bytes().contains(&0) {
-        return Err(Error::Invalid(format!("{what} holds a NUL byte; remove it")));
-    }
-    Ok(())
 }

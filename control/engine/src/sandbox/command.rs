@@ -4,22 +4,26 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use caged_protocol::{Exec, LaunchError, Task, TerminalSize, text};
 
-use super::builder::{check_env, check_text};
-use super::{ExitStatus, Process, Sandbox};
+use super::run::Run;
+use super::{ExitStatus, Process, Sandbox, check};
 use crate::Source;
 use crate::error::{Error, Result};
+use crate::guest::{Purpose, Recorded, Screen};
 use crate::record::entry::{self, Entry, Start};
+use crate::util::lock;
 
-/// A program to run in a [`Sandbox`], as root.
+/// A program to run in a [`Sandbox`], as its image's user, who is root in every template.
 #[must_use]
 pub struct Command<'a> {
     sandbox: &'a Sandbox,
     exec: Exec,
     output_limit: usize,
+    purpose: Purpose,
 }
 
 /// All that a command wrote, and how it ended.
@@ -36,13 +40,15 @@ pub struct Output {
 
 impl<'a> Command<'a> {
     pub(super) fn new(sandbox: &'a Sandbox, program: &OsStr) -> Self {
+        let spec = lock(&sandbox.0.spec);
         let exec = Exec {
             argv: vec![program.into()],
-            env: sandbox.env.clone(),
-            cwd: sandbox.workdir.clone().into(),
+            env: spec.env.clone(),
+            user: spec.user.clone(),
+            cwd: sandbox.resolve(Path::new("")).into(),
             ..Exec::default()
         };
-        Self { sandbox, exec, output_limit: 64 << 20 }
+        Self { sandbox, exec, output_limit: 64 << 20, purpose: Purpose::Work }
     }
 
     /// Adds an argument. No shell sees it.
@@ -64,11 +70,30 @@ impl<'a> Command<'a> {
 
     /// The folder to start in, from the sandbox's working folder if it is relative.
     pub fn cwd(mut self, path: impl AsRef<Path>) -> Self {
-        self.exec.cwd = self.sandbox.workdir.join(path).into();
+        self.exec.cwd = self.sandbox.resolve(path.as_ref()).into();
         self
     }
 
-    /// Runs it on a terminal of this size. All output then arrives as standard output.
+    /// Runs it as `NAME` or `UID`, and perhaps `:GROUP`.
+    pub fn user(mut self, user: impl Into<String>) -> Self {
+        self.exec.user = Some(user.into());
+        self
+    }
+
+    /// Sends its standard error to its standard output, in the order of writing.
+    pub fn merge_stderr(mut self) -> Self {
+        self.exec.merge_stderr = true;
+        self
+    }
+
+    /// Lets the sandbox count as idle while it runs in silence, as a server or a shell does.
+    pub fn in_background(mut self) -> Self {
+        self.purpose = Purpose::Open;
+        self
+    }
+
+    /// Runs it on a terminal of this size. All output then arrives as standard output, and is
+    /// recorded.
     pub fn terminal(mut self, rows: u16, cols: u16) -> Self {
         self.exec.terminal = Some(TerminalSize { rows, cols });
         // In front, so that the caller's own setting wins.
@@ -90,28 +115,41 @@ impl<'a> Command<'a> {
 
     /// Starts it, and returns once its program runs.
     pub async fn spawn(self) -> Result<Process> {
-        let (life, exec) = (&self.sandbox.life, self.exec);
-        exec.argv.iter().try_for_each(|arg| check_text("an argument", arg))?;
-        check_text("the folder", &exec.cwd)?;
-        check_env(&exec.env)?;
-        life.check_running()?;
+        let run = self.sandbox.running().await?;
+        self.spawn_in(&run).await
+    }
+
+    pub(super) async fn spawn_in(self, run: &Arc<Run>) -> Result<Process> {
+        let exec = self.exec;
+        exec.argv.iter().try_for_each(|arg| check::text("an argument", arg))?;
+        check::text("the folder", &exec.cwd)?;
+        check::env(&exec.env)?;
+        run.settle_contents().await;
 
         let argv: Vec<_> = exec.argv.iter().map(|arg| text(arg.as_bytes())).collect();
         let (program, cwd) = (argv[0].clone(), text(exec.cwd.as_bytes()));
         let start = Start { argv: Some(argv), cwd: Some(cwd.clone()), ..Start::default() };
         let entry = Entry::Command(entry::Command::Start(start));
-        let record = || Some(life.log.push(Source::Host, &entry));
+        let (terminal, user) = (exec.terminal, exec.user.clone().unwrap_or_default());
+        let record = || {
+            let start = run.log.push(Source::Host, &entry);
+            let screen = terminal.map(|size| Screen::new(Arc::clone(&run.log), start, size));
+            Some(Recorded { start, screen })
+        };
 
         let cause = io::Error::from_raw_os_error;
-        match life.link.start(Task::Exec(exec), record).await? {
-            Ok(job) => Ok(Process::new(job, &life.link)),
+        match run.link.start(Task::Exec(exec), self.purpose, record).await? {
+            Ok(job) => Ok(Process::new(job, &run.link)),
             Err(LaunchError::Program(errno)) => {
                 Err(Error::Program { program, error: cause(errno) })
             }
             Err(LaunchError::Folder(errno)) => {
                 Err(Error::Guest { action: format!("enter {cwd:?}"), error: cause(errno) })
             }
-            Err(LaunchError::Setup(errno)) => {
+            Err(LaunchError::User(libc::ENOENT)) => Err(Error::Invalid(format!(
+                "the sandbox has no user {user:?}; add one, or give an id"
+            ))),
+            Err(LaunchError::User(errno) | LaunchError::Setup(errno)) => {
                 Err(Error::Guest { action: "start a process".into(), error: cause(errno) })
             }
         }

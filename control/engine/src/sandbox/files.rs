@@ -5,18 +5,21 @@ use std::fs::Permissions;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use caged_protocol::{self as protocol, Decoder, FileTask, Task, text};
+use caged_protocol::{self as protocol, Decoder, FileTask, Message, Task, text};
 use jiff::Timestamp;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::builder::check_text;
-use super::{ExitStatus, Process, Sandbox};
+use super::run::Run;
+use super::{ExitStatus, Process, Sandbox, check};
 use crate::Source;
 use crate::error::{Error, OnPath, Result};
+use crate::guest::Purpose;
 use crate::record::entry::{Entry, FileOp, Operation};
+use crate::util::lock;
 
 /// The most that is read into memory. The guest decides how long a file is.
 const MAX_IN_MEMORY: usize = 64 << 20;
@@ -58,7 +61,12 @@ pub enum FileKind {
 impl Sandbox {
     /// Reads a file of up to 64 MiB.
     pub async fn read_file(&self, path: impl AsRef<Path>) -> Result<Vec<u8>> {
-        let work = self.work("read", path.as_ref())?;
+        self.read_file_up_to(path, MAX_IN_MEMORY).await
+    }
+
+    /// Reads a file, unless it is longer than `limit` bytes.
+    pub async fn read_file_up_to(&self, path: impl AsRef<Path>, limit: usize) -> Result<Vec<u8>> {
+        let work = Work { limit, ..self.work("read", path.as_ref()).await? };
         work.collect(FileTask::Read { path: work.path.clone() }).await
     }
 
@@ -66,7 +74,7 @@ impl Sandbox {
     /// owner, and on an error its contents.
     pub async fn write_file(&self, path: impl AsRef<Path>, data: impl AsRef<[u8]>) -> Result<()> {
         let data = data.as_ref();
-        self.work("write", path.as_ref())?.write(data, data.len() as u64, None).await
+        self.work("write", path.as_ref()).await?.write(data, data.len() as u64, None).await
     }
 
     /// Copies one of the host's files in, with its mode, as [`Self::write_file`] would.
@@ -80,12 +88,12 @@ impl Sandbox {
         }
         let file = tokio::fs::File::open(from).await.on("read", from)?;
         let mode = metadata.permissions().mode() & PERMISSION_BITS;
-        self.work("write", to.as_ref())?.write(file, metadata.len(), Some(mode)).await
+        self.work("write", to.as_ref()).await?.write(file, metadata.len(), Some(mode)).await
     }
 
     /// Copies a file out, with its mode. On an error, `to` is left as it was.
     pub async fn download(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
-        let (work, to) = (self.work("read", from.as_ref())?, to.as_ref());
+        let (work, to) = (self.work("read", from.as_ref()).await?, to.as_ref());
         let mode = work.inspect().await?.mode & PERMISSION_BITS;
         let folder = to.parent().unwrap_or(to);
         let (file, aside) = tempfile::NamedTempFile::new_in(folder).on("write", to)?.into_parts();
@@ -94,9 +102,10 @@ impl Sandbox {
         let mut process = work.start(FileTask::Read { path: work.path.clone() }).await?;
         if let Some(contents) = process.stdout.take() {
             // A guest must not fill the host's disk with a file that never ends.
-            let copied = tokio::io::copy(&mut contents.take(self.disk_bytes + 1), &mut file).await;
-            self.life.link.check_alive()?;
-            if copied.on("write", to)? > self.disk_bytes {
+            let disk_bytes = u64::from(self.info().disk_gib) << 30;
+            let copied = tokio::io::copy(&mut contents.take(disk_bytes + 1), &mut file).await;
+            work.run.link.check_alive()?;
+            if copied.on("write", to)? > disk_bytes {
                 let path = &work.path;
                 return Err(Error::TooLarge(format!("{path:?} is longer than the sandbox's disk")));
             }
@@ -108,13 +117,14 @@ impl Sandbox {
 
     /// Describes a file, following symbolic links.
     pub async fn metadata(&self, path: impl AsRef<Path>) -> Result<FileInfo> {
-        self.work("inspect", path.as_ref())?.inspect().await
+        self.work("inspect", path.as_ref()).await?.inspect().await
     }
 
     /// Describes a folder's entries, sorted by name, without following symbolic links.
     pub async fn list_dir(&self, path: impl AsRef<Path>) -> Result<Vec<FileInfo>> {
-        let work = self.work("list", path.as_ref())?;
-        let mut entries = work.describe(FileTask::List { path: work.path.clone() }).await?;
+        let work = self.work("list", path.as_ref()).await?;
+        let entries = work.receive(FileTask::List { path: work.path.clone() }).await?;
+        let mut entries: Vec<_> = entries.into_iter().map(convert).collect();
         // A caller may well join these names to a path on the host.
         if entries.iter().any(|entry| Path::new(&entry.name).file_name() != Some(&entry.name)) {
             return Err(work.failed(io::ErrorKind::InvalidData.into()));
@@ -125,53 +135,73 @@ impl Sandbox {
 
     /// Removes a file, or a folder with all that it holds.
     pub async fn remove(&self, path: impl AsRef<Path>) -> Result<()> {
-        let work = self.work("remove", path.as_ref())?;
+        let work = self.work("remove", path.as_ref()).await?;
+        work.run.settle_contents().await;
         work.collect(FileTask::Remove { path: work.path.clone() }).await?;
         work.record(Operation::Delete).await
     }
 
-    fn work(&self, verb: &'static str, path: &Path) -> Result<Work<'_>> {
-        check_text("the path", path.as_os_str())?;
-        Ok(Work { sandbox: self, verb, path: self.workdir.join(path).into() })
+    pub(super) fn resolve(&self, path: &Path) -> PathBuf {
+        self.0.ledger.info.borrow().workdir.join(path).components().collect()
+    }
+
+    async fn work(&self, verb: &'static str, path: &Path) -> Result<Work> {
+        check::text("the path", path)?;
+        let (run, path) = (self.running().await?, self.resolve(path).into());
+        let user = lock(&self.0.spec).user.clone();
+        Ok(Work { path, user, purpose: Purpose::Work, ..Work::upkeep(&run, verb) })
     }
 }
 
 /// One thing to do to one of the guest's files.
-struct Work<'a> {
-    sandbox: &'a Sandbox,
+pub(super) struct Work {
+    run: Arc<Run>,
+    purpose: Purpose,
     verb: &'static str,
     path: OsString,
+    /// Whose a new file is.
+    user: Option<String>,
+    limit: usize,
 }
 
-impl Work<'_> {
+impl Work {
+    /// Work of the engine's own, which is no use of the sandbox.
+    pub fn upkeep(run: &Arc<Run>, verb: &'static str) -> Self {
+        let (run, purpose) = (Arc::clone(run), Purpose::Upkeep);
+        Self { run, purpose, verb, path: "/".into(), user: None, limit: MAX_IN_MEMORY }
+    }
+
     async fn start(&self, task: FileTask) -> Result<Process> {
-        let life = &self.sandbox.life;
-        life.check_running()?;
-        match life.link.start(Task::File(task), || None).await? {
-            Ok(job) => Ok(Process::new(job, &life.link)),
+        match self.run.link.start(Task::File(task), self.purpose, || None).await? {
+            Ok(job) => Ok(Process::new(job, &self.run.link)),
             Err(error) => Err(self.failed(io::Error::from_raw_os_error(error.errno()))),
         }
     }
 
-    async fn collect(&self, task: FileTask) -> Result<Vec<u8>> {
-        let Some(output) = self.start(task).await?.collect(MAX_IN_MEMORY).await? else {
-            let (path, mib) = (&self.path, MAX_IN_MEMORY >> 20);
-            return Err(Error::TooLarge(format!("{path:?} is over {mib} MiB; use `download`")));
+    pub async fn collect(&self, task: FileTask) -> Result<Vec<u8>> {
+        let Some(output) = self.start(task).await?.collect(self.limit).await? else {
+            let (path, limit) = (&self.path, self.limit);
+            return Err(Error::TooLarge(format!(
+                "{path:?} is over {limit} bytes; copy it out with `caged cp`"
+            )));
         };
         self.check(output.status).map(|()| output.stdout)
     }
 
-    async fn describe(&self, task: FileTask) -> Result<Vec<FileInfo>> {
+    pub async fn receive<T: Message>(&self, task: FileTask) -> Result<Vec<T>> {
         let mut decoder = Decoder::default();
         decoder.push(&self.collect(task).await?);
-        let entries = std::iter::from_fn(|| decoder.pop().transpose());
-        let entries = entries.map(|entry| entry.map(convert)).collect::<Result<_, _>>();
-        entries.map_err(|error| self.failed(io::Error::new(io::ErrorKind::InvalidData, error)))
+        let messages = std::iter::from_fn(|| decoder.pop().transpose()).collect::<Result<_, _>>();
+        messages.map_err(|error| self.failed(io::Error::new(io::ErrorKind::InvalidData, error)))
+    }
+
+    pub async fn receive_one<T: Message>(&self, task: FileTask) -> Result<T> {
+        let message = self.receive(task).await?.pop();
+        message.ok_or_else(|| self.failed(io::ErrorKind::InvalidData.into()))
     }
 
     async fn inspect(&self) -> Result<FileInfo> {
-        let mut entries = self.describe(FileTask::Inspect { path: self.path.clone() }).await?;
-        entries.pop().ok_or_else(|| self.failed(io::ErrorKind::InvalidData.into()))
+        self.receive_one(FileTask::Inspect { path: self.path.clone() }).await.map(convert)
     }
 
     async fn write(
@@ -180,8 +210,9 @@ impl Work<'_> {
         size: u64,
         mode: Option<u32>,
     ) -> Result<()> {
-        let mut process =
-            self.start(FileTask::Write { path: self.path.clone(), size, mode }).await?;
+        self.run.settle_contents().await;
+        let (path, user) = (self.path.clone(), self.user.clone());
+        let mut process = self.start(FileTask::Write { path, size, mode, user }).await?;
         if let Some(mut stdin) = process.stdin.take() {
             // Whatever goes wrong with the copy, the guest counts the wrong size and says so.
             let _ = tokio::io::copy(&mut data.take(size.saturating_add(1)), &mut stdin).await;
@@ -191,8 +222,12 @@ impl Work<'_> {
     }
 
     async fn record(&self, operation: Operation) -> Result<()> {
-        let log = &self.sandbox.life.log;
+        let Run { log, changes, .. } = &*self.run;
         let path = text(OsStr::as_bytes(&self.path));
+        if matches!(operation, Operation::Write) {
+            changes.add(&path, None);
+        }
+        changes.written.notify_one();
         log.push(Source::Host, &Entry::File(FileOp { operation, path, pid: None, command: None }));
         log.store().await
     }

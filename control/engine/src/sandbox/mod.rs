@@ -1,71 +1,117 @@
 //! A sandbox, and what can be done with it.
+//!
+//! A [`Sandbox`] lasts from its creation to its destruction. Each boot in between is a `Run`, and
+//! each stretch of a run between two sleeps is a session.
 
+mod boot;
 mod builder;
+mod check;
 mod command;
-mod connection;
+mod contents;
+mod create;
 mod files;
-mod lifecycle;
+mod git;
+mod info;
+mod minder;
+mod ports;
 mod process;
-mod start;
+mod run;
+mod setup;
+mod spec;
+mod states;
+mod terminal;
 mod uplink;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fmt;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
+use tokio::sync::Notify;
+
+pub use self::boot::StartTimes;
 pub use self::builder::SandboxBuilder;
 pub(crate) use self::builder::{DEFAULT_TEMPLATE, Size};
 pub use self::command::{Command, Output};
-pub use self::connection::Connection;
+pub use self::create::PendingSandbox;
 pub use self::files::{FileInfo, FileKind};
-use self::lifecycle::Lifecycle;
+pub use self::git::{GitDiff, GitStatus};
+pub(crate) use self::info::Ledger;
+pub use self::info::{SandboxInfo, SandboxState};
+pub use self::ports::Connection;
 pub use self::process::{ExitStatus, OutputStream, Process, Stdin};
-pub use self::start::StartTimes;
+use self::run::{Ending, Run};
+pub use self::setup::Repo;
+pub(crate) use self::spec::Spec;
+pub use self::terminal::Terminal;
+use crate::engine::State;
 use crate::error::Result;
-use crate::{Engine, Events, Isolation, Network, Receipt};
+use crate::record::Position;
+use crate::util::{blocking, lock};
+use crate::{ClientEvent, Events, Isolation, Network};
 
-/// A running guest, with root inside.
+/// A guest, with root inside. Clones are handles to the same one.
 ///
-/// Share it between tasks by reference or in an [`Arc`]. End it with [`Self::destroy`]. Dropping
-/// it also frees everything, but blocks meanwhile and loses what the guest had not yet reported.
-pub struct Sandbox {
-    engine: Engine,
+/// End it with [`Self::destroy`] or [`Self::stop`]. Dropping the last handle also frees it, and
+/// keeps the disk of a persistent one, but blocks meanwhile and is to the guest like a power cut.
+#[derive(Clone)]
+pub struct Sandbox(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    state: Arc<State>,
     id: String,
-    isolation: Isolation,
-    notices: Vec<String>,
-    start_times: StartTimes,
-    env: Vec<(OsString, OsString)>,
-    workdir: PathBuf,
-    disk_bytes: u64,
-    life: Arc<Lifecycle>,
+    ledger: Arc<Ledger>,
+    spec: Mutex<Spec>,
+    /// Its latest boot, which may have ended.
+    run: Mutex<Option<Arc<Run>>>,
+    /// Held for each change of state.
+    turn: tokio::sync::Mutex<()>,
+    /// Held while set-up runs.
+    setting_up: tokio::sync::Mutex<()>,
+    /// Has a creation give up its turn.
+    abandon: Notify,
 }
 
 impl Sandbox {
-    /// Its id, which starts with `cage_`.
-    pub fn id(&self) -> &str {
-        &self.id
+    pub(crate) fn new(state: &Arc<State>, ledger: Ledger, spec: Spec) -> Self {
+        let id = ledger.info.borrow().id.clone();
+        let shared = Arc::new(Shared {
+            state: Arc::clone(state),
+            id,
+            ledger: Arc::new(ledger),
+            spec: Mutex::new(spec),
+            run: Mutex::default(),
+            turn: Default::default(),
+            setting_up: Default::default(),
+            abandon: Notify::new(),
+        });
+        state.register(&shared.id, &shared);
+        minder::start(&shared);
+        Self(shared)
     }
 
-    /// The id of the session that its events go to.
-    pub fn session_id(&self) -> &str {
-        self.life.log.session_id()
+    /// Its id, which starts with `cage_`.
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    /// Its settings, and how it stands now.
+    pub fn info(&self) -> SandboxInfo {
+        self.0.ledger.info.borrow().clone()
+    }
+
+    /// Where it is in its life.
+    pub fn state(&self) -> SandboxState {
+        self.0.ledger.info.borrow().state
     }
 
     /// What it runs in: never [`Isolation::Auto`].
     pub fn isolation(&self) -> Isolation {
-        self.isolation
+        self.0.ledger.info.borrow().isolation
     }
 
-    /// Where it is less than was asked for: a fallback to a container, or a limit that this host
-    /// cannot enforce. Show these to the user.
-    pub fn notices(&self) -> &[String] {
-        &self.notices
-    }
-
-    /// How long each phase of its start took.
+    /// How long each phase of its latest boot took.
     pub fn start_times(&self) -> StartTimes {
-        self.start_times
+        self.latest_run().map(|run| run.start_times).unwrap_or_default()
     }
 
     /// Describes a run of `program`, which is looked up in the guest's `PATH`.
@@ -78,44 +124,65 @@ impl Sandbox {
         self.command("sh").arg("-c").arg(script)
     }
 
-    /// Follows its events, from the first.
+    /// Follows its events from the first, through all of its sessions.
     pub fn events(&self) -> Events {
-        self.life.log.follow()
+        let position =
+            Position { sandbox_id: self.0.id.clone(), session_id: None, after: 0, onward: true };
+        Events::new(Arc::clone(&self.0.state.record), position)
+    }
+
+    /// Adds what you saw to its session, marked as a client's. It returns once they are stored.
+    pub async fn report(&self, events: &[ClientEvent]) -> Result<()> {
+        let run = self.running().await?;
+        run.log.push_client(events);
+        run.log.store().await
     }
 
     /// Changes what it may reach. Open connections that are no longer allowed are reset.
     pub async fn set_network(&self, network: Network) -> Result<()> {
-        let policy = network.policy()?;
-        self.engine.0.operator.permit(&policy)?;
-        self.life.set_policy(policy).await
+        let sandbox = self.clone();
+        self.in_turn(async move {
+            let policy = network.policy()?;
+            match sandbox.state() {
+                SandboxState::Stopped | SandboxState::Error => {}
+                _ => sandbox.live_run()?.set_policy(policy, None).await?,
+            }
+            sandbox.update(|info| info.network = network).await
+        })
+        .await
     }
 
-    /// Stops every process from running. Its clock, and so its commands' timeouts, run on.
-    pub async fn pause(&self) -> Result<()> {
-        self.life.set_paused(true).await
+    fn latest_run(&self) -> Option<Arc<Run>> {
+        lock(&self.0.run).clone()
     }
 
-    /// Undoes [`Self::pause`].
-    pub async fn resume(&self) -> Result<()> {
-        self.life.set_paused(false).await
+    fn spec(&self) -> Spec {
+        lock(&self.0.spec).clone()
     }
 
-    /// Kills every process, frees its memory and disk, and closes its session. The record stays.
-    ///
-    /// If it has ended already, by this call or by a failure, this returns the same receipt.
-    pub async fn destroy(&self) -> Result<Receipt> {
-        self.life.destroy().await
+    async fn update(&self, change: impl FnOnce(&mut SandboxInfo) + Send + 'static) -> Result<()> {
+        let ledger = Arc::clone(&self.0.ledger);
+        blocking(move || ledger.update(change)).await
     }
 }
 
-impl Drop for Sandbox {
+impl Drop for Shared {
     fn drop(&mut self) {
-        self.life.abandon();
+        let SandboxInfo { state, persistent, .. } = *self.ledger.info.borrow();
+        if !state.is_live() && persistent || state == SandboxState::Destroyed {
+            return;
+        }
+        let state = if persistent { SandboxState::Stopped } else { SandboxState::Destroyed };
+        // There is nobody to tell, and recovery finishes what fails here.
+        if let Some(run) = lock(&self.run).take() {
+            let _ = run.abandon(&Ending { state, reason: None });
+        }
+        let _ = self.ledger.settle(state, None);
     }
 }
 
 impl fmt::Debug for Sandbox {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sandbox").field("id", &self.id).finish_non_exhaustive()
+        f.debug_struct("Sandbox").field("id", &self.0.id).finish_non_exhaustive()
     }
 }

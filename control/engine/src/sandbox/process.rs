@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 use std::{fmt, io};
 
-use caged_protocol::{JobId, Request, Status, TerminalSize};
+use caged_protocol::{JobId, Status, TerminalSize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, DuplexStream, ReadBuf};
 use tokio::sync::watch;
 
@@ -73,7 +73,7 @@ impl Process {
 
     /// Resizes its terminal, if it has one.
     pub async fn resize(&self, rows: u16, cols: u16) -> Result<()> {
-        self.link.send(&Request::Resize { job: self.job, size: TerminalSize { rows, cols } }).await
+        self.link.resize(self.job, TerminalSize { rows, cols }).await
     }
 
     /// Runs it to its end with no input. If a stream passes `limit`, kills it and returns `None`.

@@ -1,16 +1,17 @@
-//! Decides on a new sandbox's network link, and starts the stack behind it.
+//! Decides on a guest's network link, and starts the stack behind it.
 
 use std::fs::OpenOptions;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use caged_egress::{Egress, GATEWAY, GUEST, MTU, Policy, Setup};
 use caged_protocol::Interface;
 
-use super::SandboxBuilder;
 use crate::error::{Error, OnPath, Result};
 use crate::network::EventSink;
+use crate::operator::Operator;
 use crate::record::Log;
 use crate::{Isolation, Network};
 
@@ -18,36 +19,33 @@ pub struct Uplink {
     pub policy: Policy,
     /// `None` for a container that cannot have one.
     pub interface: Option<Interface>,
-    pub notice: Option<String>,
+    pcap: Option<PathBuf>,
 }
 
 impl Uplink {
-    pub fn new(builder: &SandboxBuilder, isolation: Isolation) -> Result<Self> {
-        let policy = builder.network.clone().unwrap_or_default().policy()?;
-        builder.engine.0.operator.permit(&policy)?;
+    pub fn new(
+        operator: &Operator,
+        network: &Network,
+        isolation: Isolation,
+        pcap: Option<PathBuf>,
+    ) -> Result<Self> {
+        let policy = network.policy()?;
+        operator.permit(&policy)?;
         let tap =
             if isolation == Isolation::Container { caged_container::check_tap() } else { Ok(()) };
-        let notice = match (tap, &builder.network, &builder.pcap) {
-            (Ok(()), ..) => {
-                let interface = Interface {
-                    address: GUEST.addr(),
-                    netmask: GUEST.netmask(),
-                    gateway: GATEWAY,
-                    mtu: MTU,
-                };
-                return Ok(Self { policy, interface: Some(interface), notice: None });
-            }
-            (Err(_), Some(Network::None), None) => None,
-            (Err(error), None, None) => Some(format!("it has no network, as {error}")),
-            (Err(error), ..) => return Err(Error::isolation(error)),
+        let (address, netmask) = (GUEST.addr(), GUEST.netmask());
+        let interface = match tap {
+            Ok(()) => Some(Interface { address, netmask, gateway: GATEWAY, mtu: MTU }),
+            Err(_) if policy == Policy::None && pcap.is_none() => None,
+            Err(error) => return Err(Error::isolation(error)),
         };
-        Ok(Self { policy: Policy::None, interface: None, notice })
+        Ok(Self { policy, interface, pcap })
     }
 
     /// This comes last in a start, so that one that fails leaves no capture, and spoils no old one.
     pub fn start(
         self,
-        builder: &SandboxBuilder,
+        operator: &Operator,
         hostname: String,
         frames: OwnedFd,
         log: &Arc<Log>,
@@ -66,8 +64,8 @@ impl Uplink {
             frames,
             hostname,
             policy: self.policy,
-            settings: Arc::clone(&builder.engine.0.operator.settings),
-            capture: builder.pcap.as_deref().map(create).transpose()?,
+            settings: Arc::clone(&operator.settings),
+            capture: self.pcap.as_deref().map(create).transpose()?,
             sink: Arc::new(EventSink(Arc::clone(log))),
         };
         Egress::start(setup).map_err(Error::isolation)

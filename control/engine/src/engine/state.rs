@@ -1,0 +1,160 @@
+//! What all clones of an engine share, and who owns which sandbox.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+
+use caged_egress::Shields;
+use caged_images::Cache;
+
+use crate::config::Config;
+use crate::error::{Error, Result};
+use crate::home::{Home, SandboxFolder};
+use crate::limits::Limits;
+use crate::network::roots;
+use crate::operator::{Operator, Options};
+use crate::progress::{self, Reporter};
+use crate::record::{Record, Scope};
+use crate::sandbox::{Ledger, Shared, Spec};
+use crate::util::lock;
+use crate::{Sandbox, SandboxInfo, SandboxState, SessionStatus};
+
+pub struct State {
+    pub home: Home,
+    pub cache: Cache,
+    pub record: Arc<Record>,
+    pub shields: Arc<Shields>,
+    options: Options,
+    host_roots: OnceLock<Vec<String>>,
+    reserved_mib: Arc<AtomicU64>,
+    handles: Mutex<HashMap<String, Weak<Shared>>>,
+    /// Held while a sandbox is attached to, so that two callers get the same handle.
+    attaching: Mutex<()>,
+}
+
+/// A share of the host's memory, until it is dropped.
+pub struct Reservation {
+    total: Arc<AtomicU64>,
+    mib: u64,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.mib, Ordering::Relaxed);
+    }
+}
+
+impl State {
+    pub(super) fn open(home: Home, cache: Cache, options: Options) -> Result<Self> {
+        let state = Self {
+            record: Arc::new(Record::open(home.path())?),
+            home,
+            cache,
+            shields: Arc::default(),
+            options,
+            host_roots: OnceLock::new(),
+            reserved_mib: Arc::default(),
+            handles: Mutex::default(),
+            attaching: Mutex::default(),
+        };
+        state.operator()?;
+        state.recover().map(|()| state)
+    }
+
+    /// The operator's settings as they are now, so that a change needs no restart.
+    pub fn operator(&self) -> Result<Operator> {
+        Operator::new(&Config::read(self.home.path())?, &self.options, &self.shields)
+    }
+
+    /// Every certificate that guests are to trust. The first call reads files.
+    pub fn roots(&self, operator: &Operator) -> Vec<String> {
+        [&self.host_roots.get_or_init(roots::of_host)[..], &operator.extra_roots].concat()
+    }
+
+    pub fn kernel(&self, tarball: Option<&Path>, progress: &Reporter) -> Result<PathBuf> {
+        let report = progress::for_images(Arc::clone(progress));
+        self.cache.build_kernel(tarball, &report).map_err(Error::image)
+    }
+
+    /// Where images are unpacked for containers.
+    pub fn trees(&self) -> PathBuf {
+        self.cache.dir().join("trees")
+    }
+
+    pub fn reserve(&self, mib: u32, limits: &Limits) -> Result<Reservation> {
+        let (mib, total) = (u64::from(mib), limits.total_memory_mib);
+        let add = |taken: u64| Some(taken + mib).filter(|&sum| sum <= total);
+        match self.reserved_mib.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add) {
+            Ok(_) => Ok(Reservation { total: Arc::clone(&self.reserved_mib), mib }),
+            Err(taken) => Err(Error::Capacity(format!(
+                "the host has no room for {mib} MiB, as sandboxes hold {taken} of its {total}; ask \
+                 for less --memory, stop or destroy one, or raise `total_memory` in config.toml"
+            ))),
+        }
+    }
+
+    pub fn register(&self, id: &str, shared: &Arc<Shared>) {
+        let mut handles = lock(&self.handles);
+        handles.retain(|_, handle| handle.strong_count() > 0);
+        handles.insert(id.to_owned(), Arc::downgrade(shared));
+    }
+
+    pub(super) fn attach(self: &Arc<Self>, info: &SandboxInfo) -> Result<Sandbox> {
+        let _attaching = lock(&self.attaching);
+        if let Some(shared) = lock(&self.handles).get(&info.id).and_then(Weak::upgrade) {
+            return Ok(Sandbox(shared));
+        }
+        if info.state == SandboxState::Destroyed {
+            return Err(info.refusal());
+        }
+        let owned = || Error::State("another process runs the sandbox; use it from there".into());
+        let ledger = self.take_over(self.home.adopt(&info.id)?.ok_or_else(owned)?)?;
+        let ledger = ledger.ok_or_else(|| Error::Ended("the process that ran it died".into()))?;
+        let spec = Spec::load(&ledger.folder)?;
+        Ok(Sandbox::new(self, ledger, spec))
+    }
+
+    /// Cleans up after processes that died.
+    fn recover(&self) -> Result<()> {
+        self.home.for_each_orphan(|folder| self.take_over(folder).map(drop))?;
+        let everyone = Scope::default();
+        let sessions = self.record.store.active_sessions()?.into_iter().map(|row| row.sandbox_id);
+        let sandboxes =
+            self.record.store.existing_sandboxes(&everyone)?.into_iter().map(|it| it.id);
+        for id in sessions.chain(sandboxes).filter(|id| !self.home.has_folder_for(id)) {
+            self.close_sessions(&id, SandboxState::Destroyed)?;
+            // Its owner may have destroyed it since it was listed.
+            if let Some(mut info) = self.record.store.sandbox(&everyone, Some(&id))?
+                && info.state != SandboxState::Destroyed
+            {
+                info.enter(SandboxState::Destroyed, Some("its folder is gone".into()));
+                self.record.save_sandbox(&info)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends whatever the last owner of `folder` left running. Returns the sandbox if it is kept.
+    fn take_over(&self, folder: SandboxFolder) -> Result<Option<Ledger>> {
+        // What cannot be removed now still has no owner, so the next recovery tries again.
+        let Some(info) = self.record.store.sandbox(&Scope::default(), Some(&folder.id()))? else {
+            return Ok(folder.remove().ok().and(None));
+        };
+        let state = match info.state {
+            _ if !info.persistent => SandboxState::Destroyed,
+            state if state.is_live() => SandboxState::Stopped,
+            state => state,
+        };
+        self.close_sessions(&info.id, state)?;
+        let ledger = Ledger::new(Arc::clone(&self.record), folder, info);
+        let _ = ledger.settle(state, Some("the process that ran it died".into()));
+        Ok((state != SandboxState::Destroyed).then_some(ledger))
+    }
+
+    fn close_sessions(&self, sandbox_id: &str, state: SandboxState) -> Result<()> {
+        let sessions = self.record.sessions_of(sandbox_id)?;
+        let mut active = sessions.iter().filter(|session| session.status == SessionStatus::Active);
+        active.try_for_each(|session| self.record.close_abandoned(&session.id, state))
+    }
+}

@@ -1,0 +1,149 @@
+//! Makes a sandbox: first its place, then its first boot.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::boot::{self, Boot};
+use super::uplink::Uplink;
+use super::{Ledger, Sandbox, SandboxBuilder, SandboxInfo, SandboxState, setup};
+use crate::engine::Reservation;
+use crate::error::{Error, Result};
+use crate::machine::VmPlan;
+use crate::operator::Operator;
+use crate::util::{blocking, lock, new_id};
+use crate::{Isolation, Network, progress};
+
+/// A sandbox that has its id, its name and its share of the host, and has yet to boot. Dropping it
+/// gives those up.
+#[must_use]
+pub struct PendingSandbox {
+    sandbox: Sandbox,
+    builder: SandboxBuilder,
+    operator: Operator,
+    memory: Reservation,
+}
+
+impl PendingSandbox {
+    /// It blocks. All that can be refused is, before anything is built or created.
+    pub(super) fn declare(builder: SandboxBuilder) -> Result<Self> {
+        let (engine, size) = (&builder.engine, builder.size);
+        let operator = engine.state.operator()?;
+        operator.limits.check(size)?;
+        let (isolation, network, notices) = settle_isolation(&builder)?;
+        Uplink::new(&operator, &network, isolation, builder.pcap.clone())?;
+        let memory = engine.state.reserve(size.memory_mib, &operator.limits)?;
+
+        let created_at = SystemTime::now();
+        let info = SandboxInfo {
+            id: new_id("cage")?,
+            name: builder.name.clone(),
+            account: engine.account.clone(),
+            member: engine.member.clone(),
+            state: SandboxState::Pending,
+            reason: None,
+            wakes_on_use: false,
+            // Until it is whole, nothing of it is worth keeping.
+            persistent: false,
+            template: builder.template.clone(),
+            image: None,
+            isolation,
+            cpus: size.cpus,
+            memory_mib: size.memory_mib,
+            disk_gib: size.disk_gib,
+            network,
+            workdir: builder.resolved_workdir(),
+            repo: builder.repo.as_ref().map(|repo| repo.public_url()).transpose()?,
+            idle_timeout: builder.idle_timeout,
+            notices,
+            created_at,
+            started_at: None,
+            stopped_at: None,
+            expires_at: builder.lifetime.and_then(|lifetime| created_at.checked_add(lifetime)),
+        };
+        // The folder comes first, so a sandbox without one has no owner.
+        let folder = engine.state.home.claim(&info.id)?;
+        let record = Arc::clone(&engine.state.record);
+        record.save_sandbox(&info).inspect_err(|_| drop(folder.remove()))?;
+        let ledger = Ledger::new(record, folder, info);
+        let sandbox = Sandbox::new(&engine.state, ledger, builder.spec.clone());
+        Ok(Self { sandbox, builder, operator, memory })
+    }
+
+    /// Its id, and the settings that it has been given.
+    pub fn info(&self) -> SandboxInfo {
+        self.sandbox.info()
+    }
+
+    /// Boots it and sets it up. The first use of an image or of Caged's kernel can take minutes.
+    ///
+    /// On an error, or if the future is dropped, only its record is left, if it got as far as that.
+    pub async fn start(self) -> Result<Sandbox> {
+        let sandbox = self.sandbox.clone();
+        let turn = sandbox.0.turn.lock().await;
+        let outcome = tokio::select! {
+            biased;
+            () = sandbox.0.abandon.notified() => Err(Error::Ended("it was destroyed".into())),
+            outcome = self.first_boot() => outcome,
+        };
+        if let Err(error) = outcome {
+            // The first error is the one to tell.
+            let _ = sandbox.destroy_in_turn(Some(error.to_string())).await;
+            return Err(error);
+        }
+        drop(turn);
+        Ok(sandbox)
+    }
+
+    async fn first_boot(self) -> Result<()> {
+        let Self { sandbox, builder, operator, mut memory } = self;
+        let (state, name) = (Arc::clone(&builder.engine.state), builder.template.clone());
+        let progress = Arc::clone(&builder.engine.progress);
+        let mut image = match builder.image.clone() {
+            Some(image) => image,
+            None => {
+                let report = progress::for_images(Arc::clone(&progress));
+                let pull = move || state.cache.image(&name, &report).map_err(Error::image);
+                blocking(pull).await?
+            }
+        };
+        if !builder.packages.is_empty() {
+            // The sandbox that installs them takes this one's share of the host.
+            drop(memory);
+            image = setup::with_packages(&builder, &sandbox.info(), &operator, image).await?;
+            memory = builder.engine.state.reserve(builder.size.memory_mib, &operator.limits)?;
+        }
+        lock(&sandbox.0.spec).inherit(&image);
+
+        let pcap = builder.pcap.clone();
+        let boot = Boot { operator, memory, image, progress, pcap, first: true };
+        let run = boot::boot(&sandbox, boot).await?;
+        sandbox.first_setup(&run, &builder).await?;
+        if builder.persistent {
+            let (spec, ledger) = (sandbox.spec(), Arc::clone(&sandbox.0.ledger));
+            blocking(move || spec.save(&ledger.folder)).await?;
+            sandbox.update(|info| info.persistent = true).await?;
+            // The agent's own files, and set-up's.
+            run.changes.written.notify_one();
+        }
+        run.enter(SandboxState::Running).await
+    }
+}
+
+/// Also settles the network, since a container may have none. Each fallback has a notice.
+fn settle_isolation(builder: &SandboxBuilder) -> Result<(Isolation, Network, Vec<String>)> {
+    let kernel = builder.spec.kernel.as_deref().map(VmPlan::open_kernel).transpose()?;
+    let (isolation, fallback) = builder.isolation.resolve(caged_vmm::probe)?;
+    let (mut network, mut notices) = (builder.network.clone(), Vec::from_iter(fallback.clone()));
+    if isolation == Isolation::Container {
+        if kernel.is_some() {
+            let why = fallback.unwrap_or_else(|| "a container shares the host's kernel".into());
+            return Err(Error::Invalid(format!("{why}; leave the kernel out, or use a microVM")));
+        }
+        caged_container::id_map().map_err(Error::isolation)?;
+        if let (None, None, Err(error)) = (&network, &builder.pcap, caged_container::check_tap()) {
+            notices.push(format!("it has no network, as {error}"));
+            network = Some(Network::None);
+        }
+    }
+    Ok((isolation, network.unwrap_or_default(), notices))
+}

@@ -1,0 +1,166 @@
+//! What is known of a sandbox, in memory and in the record.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::error::{Error, Result};
+use crate::home::SandboxFolder;
+use crate::record::Record;
+use crate::util::{lock, named_variants};
+use crate::{Isolation, Network};
+
+/// Where a sandbox is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SandboxState {
+    /// It is being made and set up.
+    Pending,
+    /// It runs.
+    Running,
+    /// It sleeps, with its processes in memory.
+    Paused,
+    /// Only its disk is kept.
+    Stopped,
+    /// It is stopped because it failed.
+    Error,
+    /// Only its record is kept.
+    Destroyed,
+}
+
+named_variants!(SandboxState {
+    Pending = "pending",
+    Running = "running",
+    Paused = "paused",
+    Stopped = "stopped",
+    Error = "error",
+    Destroyed = "destroyed",
+});
+
+impl SandboxState {
+    /// Whether a sandbox in this state takes memory on the host.
+    pub fn is_live(self) -> bool {
+        matches!(self, Self::Pending | Self::Running | Self::Paused)
+    }
+}
+
+/// A sandbox, as listings show it.
+// This is a stored format: only add to it, and give what is new a default.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SandboxInfo {
+    /// Its id, which starts with `cage_`.
+    pub id: String,
+    /// Its name.
+    pub name: Option<String>,
+    /// Its account. See [`Engine::as_member`](crate::Engine::as_member).
+    pub account: String,
+    /// The member who made it.
+    pub member: String,
+    /// Where it is in its life.
+    pub state: SandboxState,
+    /// Why it is in that state, unless a call asked for it.
+    pub reason: Option<String>,
+    /// Whether it is paused for being idle, and so wakes on use.
+    pub wakes_on_use: bool,
+    /// Whether its disk outlasts its process.
+    pub persistent: bool,
+    /// Its image's name.
+    pub template: String,
+    /// Its image's digest, once that is known.
+    pub image: Option<String>,
+    /// What it runs in: never [`Isolation::Auto`].
+    pub isolation: Isolation,
+    /// Its processors.
+    pub cpus: u8,
+    /// Its memory.
+    pub memory_mib: u32,
+    /// Its writable disk.
+    pub disk_gib: u32,
+    /// What it may reach.
+    pub network: Network,
+    /// Where commands start.
+    pub workdir: PathBuf,
+    /// The repository that it cloned, without any credentials.
+    pub repo: Option<String>,
+    /// How long it may be idle before it sleeps.
+    pub idle_timeout: Option<Duration>,
+    /// Where it is less than was asked for: a fallback, or a limit that this host cannot enforce.
+    /// Show these to the user.
+    pub notices: Vec<String>,
+    /// When it was made.
+    pub created_at: SystemTime,
+    /// When it last booted.
+    pub started_at: Option<SystemTime>,
+    /// When it stopped, failed or was destroyed.
+    pub stopped_at: Option<SystemTime>,
+    /// When it is to be destroyed.
+    pub expires_at: Option<SystemTime>,
+}
+
+impl SandboxInfo {
+    pub(crate) fn enter(&mut self, state: SandboxState, reason: Option<String>) {
+        (self.state, self.reason, self.wakes_on_use) = (state, reason, false);
+        self.stopped_at = (!state.is_live()).then(SystemTime::now);
+    }
+
+    /// The error for a call that this state does not allow.
+    pub(crate) fn refusal(&self) -> Error {
+        let why = self.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+        let wake = format!("`caged wake {}`", self.id);
+        Error::State(match self.state {
+            SandboxState::Pending => "the sandbox is still being set up; wait until it runs".into(),
+            SandboxState::Running => "the sandbox is already running".into(),
+            SandboxState::Paused => format!("the sandbox is paused{why}; resume it with {wake}"),
+            SandboxState::Stopped => format!("the sandbox is stopped{why}; start it with {wake}"),
+            SandboxState::Error => format!("the sandbox has failed{why}; start it with {wake}"),
+            SandboxState::Destroyed => {
+                return Error::Ended(self.reason.as_deref().unwrap_or("it was destroyed").into());
+            }
+        })
+    }
+}
+
+/// A sandbox's folder and its entry in the record, which only its owner changes. Changes block.
+pub struct Ledger {
+    record: Arc<Record>,
+    pub folder: SandboxFolder,
+    pub info: watch::Sender<SandboxInfo>,
+    changing: Mutex<()>,
+}
+
+impl Ledger {
+    pub fn new(record: Arc<Record>, folder: SandboxFolder, info: SandboxInfo) -> Self {
+        Self { record, folder, info: watch::Sender::new(info), changing: Mutex::new(()) }
+    }
+
+    /// The change holds in memory even if it cannot be stored, since it has happened.
+    pub fn update(&self, change: impl FnOnce(&mut SandboxInfo)) -> Result<()> {
+        let _changing = lock(&self.changing);
+        let mut info = self.info.borrow().clone();
+        change(&mut info);
+        let saved = self.record.save_sandbox(&info);
+        self.info.send_replace(info);
+        saved
+    }
+
+    /// Puts a sandbox that has no machine in this state. A second call only repeats what failed.
+    pub fn settle(&self, state: SandboxState, reason: Option<String>) -> Result<()> {
+        let id = self.info.borrow().id.clone();
+        let saved = self.update(|info| {
+            if ![state, SandboxState::Destroyed].contains(&info.state) {
+                info.enter(state, reason);
+            }
+        });
+        if state == SandboxState::Destroyed {
+            self.folder.remove()?;
+            self.record.store.delete_sandbox_without_history(&id)?;
+        } else {
+            self.folder.release()?;
+        }
+        saved
+    }
+}

@@ -1,0 +1,300 @@
+//! One boot of a sandbox: its changes of state, and its one way to end.
+
+use std::fs::File;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use caged_egress::{Egress, Policy};
+use caged_protocol::Request;
+use tokio::sync::watch;
+
+use super::terminal::Terminals;
+use super::{Ledger, SandboxState, StartTimes};
+use crate::engine::Reservation;
+use crate::error::{Error, Result};
+use crate::guest::{Changes, Driver, Failure, Link, Reports, Watch};
+use crate::machine::Machine;
+use crate::operator::Operator;
+use crate::record::Log;
+use crate::record::entry::{Entry, Fault};
+use crate::util::{blocking, lock};
+use crate::{SessionStatus, Source, network};
+
+/// How long a guest that hung up gets to finish dying, so that its console is complete.
+const DYING_PATIENCE: Duration = Duration::from_secs(3);
+
+/// How long a guest gets to report its last events.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
+
+/// How long it gets to write all of its memory's dirty pages to a disk that is kept.
+const STOP_PATIENCE: Duration = Duration::from_secs(90);
+
+/// How long what a program sent just before its end gets to leave the guest.
+const UPLOAD_PATIENCE: Duration = Duration::from_secs(5);
+
+/// What a guest holds on the host.
+pub struct Resources {
+    pub machine: Box<dyn Machine>,
+    pub egress: Option<Egress>,
+    pub operator: Operator,
+    pub _memory: Reservation,
+    /// Keeps its image from being pruned.
+    pub _image: File,
+}
+
+impl Resources {
+    /// The best account of a failure, and the console's last lines.
+    pub fn explain(&self, failure: &Failure) -> (String, String) {
+        let hung_up = matches!(failure, Failure::HungUp);
+        let found = self.machine.post_mortem(if hung_up { DYING_PATIENCE } else { Duration::ZERO });
+        (found.cause.filter(|_| hung_up).unwrap_or_else(|| failure.to_string()), found.console)
+    }
+}
+
+/// How a run was asked to end.
+#[derive(Clone)]
+pub struct Ending {
+    /// Stopped or destroyed.
+    pub state: SandboxState,
+    pub reason: Option<String>,
+}
+
+/// A guest that is ready, and all that belongs to it.
+pub struct Booted {
+    pub resources: Resources,
+    pub link: Arc<Link>,
+    pub reports: Reports,
+    pub log: Arc<Log>,
+    pub changes: Arc<Changes>,
+    pub watch: Watch,
+    pub start_times: StartTimes,
+}
+
+pub struct Run {
+    pub link: Arc<Link>,
+    pub log: Arc<Log>,
+    pub ledger: Arc<Ledger>,
+    pub changes: Arc<Changes>,
+    /// Held while changed files are read.
+    pub capturing: tokio::sync::Mutex<()>,
+    pub terminals: Terminals,
+    pub start_times: StartTimes,
+    /// Locked for each change of state, and empty after the end.
+    resources: Mutex<Option<Resources>>,
+    paused: watch::Sender<bool>,
+    ending: watch::Sender<Option<Ending>>,
+    /// Closes when the supervising task has finished.
+    supervised: watch::Receiver<()>,
+}
+
+impl Run {
+    /// Starts the task that handles the guest's reports until it ends.
+    pub fn begin(booted: Booted, ledger: Arc<Ledger>) -> Arc<Self> {
+        let Booted { resources, link, reports, log, changes, watch, start_times } = booted;
+        let driver = Driver::new(&link, &log, &changes, watch, resources.machine.oom_counter());
+        let (supervising, supervised) = watch::channel(());
+        let run = Arc::new(Self {
+            link,
+            log,
+            ledger,
+            changes,
+            capturing: Default::default(),
+            terminals: Terminals::default(),
+            start_times,
+            resources: Mutex::new(Some(resources)),
+            paused: watch::Sender::new(false),
+            ending: watch::Sender::new(None),
+            supervised,
+        });
+        let supervisor = Arc::clone(&run).supervise(driver, reports);
+        tokio::spawn(async move {
+            supervisor.await;
+            drop(supervising);
+        });
+        run
+    }
+
+    async fn supervise(self: Arc<Self>, mut driver: Driver, mut reports: Reports) {
+        let shutdown = async {
+            let keep_disk = self.told_to_end().await;
+            // A paused guest still holds events. If any step fails, the wait runs out.
+            let run = Arc::clone(&self);
+            if self.is_paused() {
+                let _ = self.link.send(&Request::Shutdown { keep_disk }).await;
+                let _ = blocking(move || run.wake_for_shutdown()).await;
+            } else {
+                run.settle_contents().await;
+                let _ = self.link.send(&Request::Shutdown { keep_disk }).await;
+            }
+            std::future::pending().await
+        };
+        let give_up = async {
+            let patience = if self.told_to_end().await { STOP_PATIENCE } else { SHUTDOWN_PATIENCE };
+            tokio::time::sleep(patience).await;
+            Err(Failure::Unresponsive(patience))
+        };
+        let outcome = tokio::select! {
+            outcome = driver.run(&mut reports, self.paused.subscribe()) => outcome,
+            outcome = shutdown => outcome,
+            outcome = give_up => outcome,
+            never = self.keep_contents() => match never {},
+        };
+        let unasked = || Failure::Protocol("a stop that nobody asked for".into());
+        let outcome = outcome.and_then(|()| self.is_ending().then_some(()).ok_or_else(unasked));
+        let uploading = || {
+            lock(&self.resources)
+                .as_ref()
+                .and_then(|held| held.egress.as_ref())
+                .is_some_and(Egress::is_uploading)
+        };
+        let give_up = Instant::now() + UPLOAD_PATIENCE;
+        while outcome.is_ok() && uploading() && Instant::now() < give_up {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+        // `end` tries again to close the session, and has a caller to tell.
+        let _ = blocking(move || self.finish(outcome.err().as_ref(), || driver.finish())).await;
+    }
+
+    /// Returns whether the disk is to be kept.
+    async fn told_to_end(&self) -> bool {
+        let mut ending = self.ending.subscribe();
+        // The sender is ours, so it cannot close.
+        let ending = ending.wait_for(Option::is_some).await.ok().and_then(|ending| ending.clone());
+        ending.is_some_and(|ending| ending.state == SandboxState::Stopped)
+    }
+
+    /// Lets the agent run, to find the request that ends the workload.
+    fn wake_for_shutdown(&self) -> Result<()> {
+        self.log.reopen();
+        lock(&self.resources).as_ref().map_or(Ok(()), |resources| resources.machine.resume())
+    }
+
+    pub fn is_paused(&self) -> bool {
+        *self.paused.borrow()
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.ending.borrow().is_some()
+    }
+
+    /// With `idle`, it is for having been idle that long.
+    pub async fn sleep(self: Arc<Self>, idle: Option<Duration>) -> Result<()> {
+        self.settle_contents().await;
+        self.sync_disk().await;
+        self.change(move |run, resources| {
+            let reason = idle.map(|time| format!("it was idle for {} s", time.as_secs()));
+            resources.machine.pause()?;
+            run.link.flush_screens();
+            run.log.suspend(reason.clone()).inspect_err(|_| drop(resources.machine.resume()))?;
+            run.paused.send_replace(true);
+            run.ledger.update(|info| {
+                info.enter(SandboxState::Paused, reason);
+                info.wakes_on_use = idle.is_some();
+            })
+        })
+        .await
+    }
+
+    pub async fn wake(self: &Arc<Self>) -> Result<()> {
+        self.change(|run, resources| {
+            // First, so that nothing runs unrecorded.
+            run.log.reopen();
+            run.log.store_blocking()?;
+            resources.machine.resume()?;
+            run.paused.send_replace(false);
+            run.link.touch();
+            run.ledger.update(|info| info.enter(SandboxState::Running, None))
+        })
+        .await
+    }
+
+    /// Sets the sandbox's state, unless the guest has ended and so set another.
+    pub async fn enter(self: &Arc<Self>, state: SandboxState) -> Result<()> {
+        self.change(move |run, _| run.ledger.update(|info| info.enter(state, None))).await
+    }
+
+    pub async fn set_policy(self: &Arc<Self>, policy: Policy, reason: Option<&str>) -> Result<()> {
+        let reason = reason.map(str::to_owned);
+        self.change(move |run, resources| {
+            resources.operator.permit(&policy)?;
+            if resources.egress.is_none() && policy != Policy::None {
+                let why = "this container was made without a network; `caged doctor` says why";
+                return Err(Error::Unsupported(why.into()));
+            }
+            // First, so that the record has the change ahead of the flows that it cuts.
+            let (state, mode) = (SandboxState::Running, network::describe(&policy));
+            run.log.push(Source::Host, &Entry::Policy { state, mode, reason });
+            resources.egress.as_ref().inspect(|egress| egress.set_policy(policy));
+            run.log.store_blocking()
+        })
+        .await
+    }
+
+    async fn change(
+        self: &Arc<Self>,
+        change: impl FnOnce(&Self, &Resources) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let run = Arc::clone(self);
+        blocking(move || {
+            change(&run, lock(&run.resources).as_ref().ok_or_else(|| run.link.gone())?)
+        })
+        .await
+    }
+
+    pub async fn end(self: Arc<Self>, ending: Ending) -> Result<()> {
+        self.ending.send_replace(Some(ending));
+        // Nothing is ever sent: the wait ends when the task drops its end.
+        let _ = self.supervised.clone().changed().await;
+        blocking(move || self.finish(None, || {})).await
+    }
+
+    /// Ends it now, without the guest's last events.
+    pub fn abandon(&self, ending: &Ending) -> Result<()> {
+        self.ending.send_replace(Some(ending.clone()));
+        self.finish(None, || {
+            let message = "the sandbox was dropped while it ran; its last events may be missing";
+            self.log.push_fault(Source::Host, Fault::RecordingLoss, message.into());
+        })
+    }
+
+    /// Stops the machine and closes the session. A second call only repeats the latter.
+    /// `last_events` runs once nothing else can add any.
+    fn finish(&self, failure: Option<&Failure>, last_events: impl FnOnce()) -> Result<()> {
+        let mut slot = lock(&self.resources);
+        let Some(resources) = slot.take() else { return self.log.close(SessionStatus::Completed) };
+        let explained = failure.map(|failure| (failure, resources.explain(failure)));
+        let asked = self.ending.borrow().clone();
+        let keep_disk = asked.as_ref().map_or(self.ledger.info.borrow().persistent, |asked| {
+            asked.state == SandboxState::Stopped
+        });
+        let state = match (keep_disk, failure) {
+            (false, _) => SandboxState::Destroyed,
+            (true, None) => SandboxState::Stopped,
+            (true, Some(_)) => SandboxState::Error,
+        };
+        let mut reason = asked.and_then(|asked| asked.reason);
+
+        resources.machine.stop(keep_disk);
+        self.log.reopen();
+        let Resources { machine, egress, .. } = resources;
+        // Each open flow adds its event as it is cut.
+        drop(egress);
+        if let Some((failure, (cause, console))) = explained {
+            let full = matches!(failure, Failure::RecordFull(_));
+            let code = if full { Fault::RecordFull } else { Fault::GuestFailed };
+            let message = format!("the sandbox has ended: {cause}");
+            self.log.push(Source::Host, &Entry::Error { code, message, console: Some(console) });
+            reason = Some(cause);
+        }
+        last_events();
+        drop(machine);
+        self.log.push(Source::Host, &Entry::state(state, reason.clone()));
+        let status =
+            if failure.is_some() { SessionStatus::Failed } else { SessionStatus::Completed };
+        let closed = self.log.close(status);
+        let settled = self.ledger.settle(state, reason.clone());
+        // Only now, so that whoever is woken finds the reason in the record.
+        self.link.end(&reason.unwrap_or_else(|| format!("it was {state}")));
+        closed.and(settled)
+    }
+}

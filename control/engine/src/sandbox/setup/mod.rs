@@ -1,0 +1,117 @@
+//! Sets a sandbox up: its packages, its clone, its init script and its services.
+
+mod packages;
+mod repo;
+mod services;
+mod step;
+
+use std::sync::Arc;
+
+pub use self::packages::{check_package, with_packages};
+pub use self::repo::Repo;
+use self::step::Step;
+use super::run::Run;
+use super::{Sandbox, SandboxBuilder};
+use crate::error::{Error, Result};
+use crate::util::{blocking, lock};
+use crate::{Network, Progress};
+
+/// Prints the address of each registry that the image's package managers are set to use.
+const REGISTRIES: &str = include_str!("registries.sh");
+
+const MAX_REGISTRIES: usize = 32;
+
+type Report<'a> = &'a (dyn Fn(Progress<'_>) + Send + Sync);
+
+impl Sandbox {
+    /// Runs the init script and starts the services, for a sandbox that was made with
+    /// [`defer_setup`](SandboxBuilder::defer_setup). After a failure it runs on, and this may be
+    /// called again.
+    pub async fn finish_setup(&self, report: impl Fn(Progress<'_>) + Send + Sync) -> Result<()> {
+        let run = self.running().await?;
+        let busy = |_| Error::State("the sandbox is being set up already".into());
+        let _setting_up = self.0.setting_up.try_lock().map_err(busy)?;
+        self.initialise(&run, &report).await?;
+        let (spec, ledger) = (self.spec(), Arc::clone(&self.0.ledger));
+        blocking(move || spec.save(&ledger.folder)).await
+    }
+
+    pub(super) async fn first_setup(&self, run: &Arc<Run>, builder: &SandboxBuilder) -> Result<()> {
+        let report = &*builder.engine.progress;
+        let mut hosts = Vec::from_iter(builder.repo.as_ref().map(Repo::host).transpose()?);
+        // Now, while nothing but the image's own programs has run.
+        if builder.spec.init_script.is_some() {
+            hosts.extend(self.registries(run).await?);
+        }
+        lock(&self.0.spec).setup_hosts = Some(hosts.clone());
+        if let Some(repo) = &builder.repo {
+            self.reaching(run, &hosts, repo.step(self)?.run(run, report)).await?;
+        }
+        if builder.defer_setup { Ok(()) } else { self.initialise(run, report).await }
+    }
+
+    async fn initialise(&self, run: &Arc<Run>, report: Report<'_>) -> Result<()> {
+        let spec = self.spec();
+        let done = || Error::State("the sandbox is set up already".into());
+        let hosts = spec.setup_hosts.ok_or_else(done)?;
+        if let Some(script) = spec.init_script {
+            // A line that fails must not be hidden by the next.
+            let shell = "exec \"$(command -v bash || echo sh)\" -ec \"$1\"";
+            let command = self.shell(shell).args(["init_script", &script]);
+            let step = Step { name: "init_script", title: "Running init_script".into(), command };
+            self.reaching(run, &hosts, step.run(run, report)).await?;
+        }
+        lock(&self.0.spec).setup_hosts = None;
+        self.start_services(run).await
+    }
+
+    /// The hosts to add to an allowlist. In another mode there is none to add them to.
+    async fn registries(&self, run: &Arc<Run>) -> Result<Vec<String>> {
+        if !matches!(self.info().network, Network::Allowlist(_)) {
+            return Ok(Vec::new());
+        }
+        let ask = self.shell(REGISTRIES).cwd("/").timeout(self.spec().start_timeout);
+        let output = ask.spawn_in(run).await?.collect(64 << 10).await?;
+        let output = output.map(|output| output.stdout).unwrap_or_default();
+        let words = String::from_utf8_lossy(&output).replace([',', '|'], " ");
+        let mut hosts: Vec<_> = words.split_whitespace().filter_map(repo::host_of).collect();
+        hosts.sort_unstable();
+        hosts.dedup();
+        hosts.truncate(MAX_REGISTRIES);
+        Ok(hosts)
+    }
+
+    /// Adds `hosts` to an allowlist for as long as `work` takes.
+    async fn reaching(
+        &self,
+        run: &Arc<Run>,
+        hosts: &[String],
+        work: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let Network::Allowlist(own) = self.info().network else { return work.await };
+        let wider = Network::Allowlist([&own, hosts].concat()).policy()?;
+        let narrowing = Narrowing(Some(Arc::clone(run)));
+        run.set_policy(wider, Some("for set-up")).await?;
+        let outcome = work.await;
+        outcome.and(narrowing.now().await)
+    }
+}
+
+/// Gives a guest its own network policy back, also if the future that widened it is dropped.
+struct Narrowing(Option<Arc<Run>>);
+
+impl Narrowing {
+    async fn now(mut self) -> Result<()> {
+        let Some(run) = self.0.take() else { return Ok(()) };
+        let policy = run.ledger.info.borrow().network.policy()?;
+        run.set_policy(policy, Some("set-up is over")).await
+    }
+}
+
+impl Drop for Narrowing {
+    fn drop(&mut self) {
+        if let (Some(run), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(Self(Some(run)).now());
+        }
+    }
+}

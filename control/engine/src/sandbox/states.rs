@@ -1,0 +1,160 @@
+//! A sandbox's changes of state. They take turns, and each runs to its end once it has begun.
+
+use std::sync::Arc;
+
+use super::boot::{self, Boot};
+use super::run::{Ending, Run};
+use super::{Sandbox, SandboxState};
+use crate::Receipt;
+use crate::error::{Error, Result};
+use crate::record::Scope;
+use crate::util::{blocking, to_completion};
+
+impl Sandbox {
+    /// Stops every process from running, and closes the session. Until [`Self::wake`], calls that
+    /// need the guest fail. Its clock, and so its commands' timeouts, run on.
+    pub async fn sleep(&self) -> Result<()> {
+        let sandbox = self.clone();
+        self.in_turn(async move {
+            match sandbox.info() {
+                info if info.wakes_on_use => {
+                    sandbox.update(|info| info.enter(SandboxState::Paused, None)).await
+                }
+                info if info.state == SandboxState::Running => {
+                    sandbox.live_run()?.sleep(None).await
+                }
+                info => Err(info.refusal()),
+            }
+        })
+        .await
+    }
+
+    /// Has it run again, in a new session: from where it slept or, if it is stopped or has failed,
+    /// by booting from its disk.
+    pub async fn wake(&self) -> Result<()> {
+        let sandbox = self.clone();
+        self.in_turn(async move {
+            match sandbox.state() {
+                SandboxState::Paused => sandbox.live_run()?.wake().await,
+                SandboxState::Stopped | SandboxState::Error => sandbox.restart().await,
+                _ => Err(sandbox.info().refusal()),
+            }
+        })
+        .await
+    }
+
+    /// Asks its processes to end, frees its memory and closes the session. The disk stays.
+    pub async fn stop(&self) -> Result<()> {
+        let sandbox = self.clone();
+        let ending = Ending { state: SandboxState::Stopped, reason: None };
+        self.in_turn(async move { sandbox.live_run()?.end(ending).await }).await
+    }
+
+    /// Kills every process, frees its memory and disk, and closes its session. The record stays.
+    ///
+    /// It returns the receipt of its last session, also if it has been destroyed already.
+    pub async fn destroy(&self) -> Result<Receipt> {
+        self.destroy_for(None).await?;
+        let (record, id) = (Arc::clone(&self.0.state.record), self.0.id.clone());
+        blocking(move || record.receipt(&record.find_session(&Scope::default(), &id)?.id)).await
+    }
+
+    /// Waits until it is destroyed.
+    pub async fn destroyed(&self) {
+        let mut info = self.0.ledger.info.subscribe();
+        // The sender is ours, so it cannot close.
+        let _ = info.wait_for(|info| info.state == SandboxState::Destroyed).await;
+    }
+
+    /// Counts as use: it wakes one that fell asleep for being idle, and fails if it does not run.
+    pub async fn touch(&self) -> Result<()> {
+        self.running().await.map(drop)
+    }
+
+    pub(super) async fn destroy_for(&self, reason: Option<String>) -> Result<()> {
+        let sandbox = self.clone();
+        self.0.abandon.notify_one();
+        to_completion(async move {
+            let _turn = sandbox.0.turn.lock().await;
+            sandbox.destroy_in_turn(reason).await
+        })
+        .await
+    }
+
+    pub(super) async fn destroy_in_turn(&self, reason: Option<String>) -> Result<()> {
+        let (state, ledger) = (SandboxState::Destroyed, Arc::clone(&self.0.ledger));
+        let ended = match self.latest_run() {
+            Some(run) => run.end(Ending { state, reason: reason.clone() }).await,
+            None => Ok(()),
+        };
+        blocking(move || ledger.settle(state, reason)).await.and(ended)
+    }
+
+    /// The guest, for a call that needs it to run. That is use: it wakes one that fell asleep.
+    pub(super) async fn running(&self) -> Result<Arc<Run>> {
+        self.check_not_pending()?;
+        {
+            // With the turn, it cannot be found idle between the look and the touch.
+            let _turn = self.0.turn.lock().await;
+            let run = self.live_run()?;
+            run.link.touch();
+            if self.state() == SandboxState::Running {
+                return Ok(run);
+            }
+        }
+        let sandbox = self.clone();
+        self.in_turn(async move {
+            let run = sandbox.live_run()?;
+            match sandbox.info() {
+                info if info.wakes_on_use => run.wake().await.map(|()| run),
+                info if info.state == SandboxState::Running => Ok(run),
+                info => Err(info.refusal()),
+            }
+        })
+        .await
+    }
+
+    /// The guest, if it runs or sleeps.
+    pub(super) fn live_run(&self) -> Result<Arc<Run>> {
+        let is_up = matches!(self.state(), SandboxState::Running | SandboxState::Paused);
+        self.latest_run().filter(|_| is_up).ok_or_else(|| self.info().refusal())
+    }
+
+    pub(super) async fn in_turn<T: Send + 'static>(
+        &self,
+        change: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        self.check_not_pending()?;
+        let sandbox = self.clone();
+        to_completion(async move {
+            let _turn = sandbox.0.turn.lock().await;
+            change.await
+        })
+        .await
+    }
+
+    /// A creation keeps its turn for minutes, which is no time to wait for an answer.
+    fn check_not_pending(&self) -> Result<()> {
+        if self.state() == SandboxState::Pending { Err(self.info().refusal()) } else { Ok(()) }
+    }
+
+    async fn restart(&self) -> Result<()> {
+        let (state, info) = (Arc::clone(&self.0.state), self.info());
+        let boot = blocking(move || {
+            let operator = state.operator()?;
+            let memory = state.reserve(info.memory_mib, &operator.limits)?;
+            let image = state.cache.image_by_id(info.image.as_deref().unwrap_or_default());
+            let image = image.map_err(Error::image)?.ok_or_else(|| {
+                let (name, id) = (&info.template, info.image.as_deref().unwrap_or_default());
+                Error::Image(
+                    format!("its image ({name}, {id}) has left the cache; restore it there").into(),
+                )
+            })?;
+            let progress = Arc::new(|_: crate::Progress<'_>| {});
+            Ok(Boot { operator, memory, image, progress, pcap: None, first: false })
+        });
+        let run = boot::boot(self, boot.await?).await?;
+        run.enter(SandboxState::Running).await?;
+        if self.spec().setup_hosts.is_none() { self.start_services(&run).await } else { Ok(()) }
+    }
+}

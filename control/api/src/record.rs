@@ -167,8 +167,8 @@ messages! {
     /// What became of a batch of events.
     pub struct Ingested {
         /// How many were stored.
-        pub accepted: u32,
+        pub accepted: usize,
         /// How many were not.
-        pub errors: u32,
+        pub errors: usize,
     }
 }

@@ -1,8 +1,10 @@
 //! What needs the engine, and so Linux. The rest of the command is a client.
 
+mod accounts;
 mod detach;
 mod doctor;
 mod launch;
+mod serve;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -18,6 +20,11 @@ use crate::progress::ProgressLine;
 /// The commands that work on this machine, whichever server the others use.
 #[derive(Subcommand)]
 pub enum HostCommand {
+    /// Serve the API and previews
+    Serve(serve::ServeArgs),
+    /// Manage this machine's accounts, members, plans and keys
+    #[command(subcommand)]
+    Accounts(accounts::AccountsCommand),
     /// Check what this host needs, and say how to mend it
     Doctor {
         /// Print a JSON array
@@ -42,12 +49,16 @@ pub enum KernelCommand {
 /// Runs outside any runtime, so that a command can choose its own.
 pub fn dispatch(command: HostCommand, out: &mut impl Write) -> Result<ExitCode> {
     match command {
+        HostCommand::Serve(args) => serve::serve(&args).map(|()| ExitCode::SUCCESS),
+        HostCommand::Accounts(command) => {
+            accounts::accounts(command, out).map(|()| ExitCode::SUCCESS)
+        }
         HostCommand::Doctor { json } => {
             crate::block_on(doctor::doctor(&Engine::open()?, json, out))
         }
         HostCommand::Kernel(KernelCommand::Build { source }) => {
             let progress = ProgressLine::default();
-            let engine = Engine::builder().on_progress(reporter(progress.clone())).open()?;
+            let engine = Engine::open()?.with_progress(reporter(progress.clone()));
             let build = async { Ok(engine.build_kernel(source.as_deref()).await?) };
             writeln!(out, "{}", crate::block_on(progress.during(build))?.display())?;
             Ok(ExitCode::SUCCESS)

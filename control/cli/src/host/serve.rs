@@ -1,0 +1,109 @@
+//! `caged serve`.
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use caged::{Engine, Isolation};
+use caged_api::SERVER_LOCK;
+use caged_server::{Options, Server, parse_address};
+use clap::Args;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+
+use crate::client::server::{POLL, running_locally};
+use crate::{home, text};
+
+/// Longer than any sandbox gets to stop.
+const STOP_PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(Args)]
+pub struct ServeArgs {
+    /// Where to listen [default: 127.0.0.1:7433]
+    #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
+    listen: Option<SocketAddr>,
+    /// vm, container or auto, for sandboxes that ask for none [default: auto]
+    #[arg(long)]
+    isolation: Option<Isolation>,
+    /// Stop the server that runs for this state folder, and its sandboxes; their disks stay
+    #[arg(long, conflicts_with_all = ["listen", "isolation"])]
+    stop: bool,
+    /// For a client that needs a server: give way to another, and exit when idle
+    #[arg(long, hide = true)]
+    on_demand: bool,
+}
+
+pub fn serve(args: &ServeArgs) -> Result<()> {
+    if args.stop {
+        return crate::block_on(stop(false));
+    }
+    // Each connection takes a descriptor, and a sandbox gets only a share of those allowed.
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })
+        .context("cannot raise the limit on open files")?;
+    start_log(args.on_demand)?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let result = runtime.block_on(run(args));
+    // An image may still be building, which is safe to interrupt.
+    runtime.shutdown_background();
+    result
+}
+
+async fn run(&ServeArgs { listen, isolation, on_demand, .. }: &ServeArgs) -> Result<()> {
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    if !on_demand {
+        // If it stays, the lock says so.
+        let _ = stop(true).await;
+    }
+    let server =
+        match Server::start(Engine::open()?, Options { listen, isolation, on_demand }).await {
+            Err(caged_server::Error::AlreadyRunning(_)) if on_demand => return Ok(()),
+            server => server?,
+        };
+    let signalled = async {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    };
+    server.run(signalled).await;
+    Ok(())
+}
+
+/// Lines for a person on a terminal, and JSON elsewhere.
+fn start_log(on_demand: bool) -> Result<()> {
+    let usual = if on_demand { LevelFilter::WARN } else { LevelFilter::INFO };
+    let level = std::env::var("CAGED_LOG").ok().filter(|level| !level.is_empty());
+    let level = level.map_or(Ok(usual), |level| level.parse()).context("CAGED_LOG is wrong")?;
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(level);
+    if io::stderr().is_terminal() {
+        log.with_target(false).init();
+    } else {
+        log.json().flatten_event(true).with_span_list(false).init();
+    }
+    Ok(())
+}
+
+async fn stop(if_idle: bool) -> Result<()> {
+    match running_locally().await? {
+        Some(client) => {
+            let asked = client.post(&["server", "stop"]).query("if_idle", if_idle).send().await;
+            // It may be gone before it has answered.
+            if let Some(refusal) = asked.err().filter(|error| error.is::<caged_api::Problem>()) {
+                return Err(refusal);
+            }
+        }
+        None if if_idle => return Ok(()),
+        None => text::say("no server runs for this state folder"),
+    }
+    let (path, deadline) = (home::path()?.join(SERVER_LOCK), Instant::now() + STOP_PATIENCE);
+    while File::open(&path).is_ok_and(|lock| lock.try_lock_shared().is_err()) {
+        ensure!(Instant::now() < deadline, "the server does not stop; see its log");
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(())
+}

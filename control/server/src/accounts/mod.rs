@@ -1,0 +1,207 @@
+//! Accounts, their members and their keys, in a database of their own. All of the server's SQL is
+//! here. It is small and seldom written, so requests use it without a thread in between.
+
+mod keys;
+mod kinds;
+mod passwords;
+
+use std::fs::{self, OpenOptions};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::Mutex;
+use std::time::{Duration, SystemTime};
+
+use caged::Engine;
+use jiff::Timestamp;
+use rusqlite::{Connection, ErrorCode, Params, Row, TransactionBehavior};
+
+pub use self::keys::Key;
+pub use self::kinds::{Plan, Role, Scope};
+use crate::Error;
+use crate::util::{lock, random};
+
+/// `PRAGMA user_version` counts how many of these have run. Never change one that was released.
+const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];
+
+const MAX_NAME_CHARS: usize = 200;
+
+type Result<T> = std::result::Result<T, Error>;
+
+/// Who shares sandboxes and quotas.
+#[derive(Clone, Debug)]
+#[expect(missing_docs, reason = "the names say it all")]
+pub struct Account {
+    pub id: String,
+    pub name: String,
+    pub plan: Plan,
+    pub created_at: SystemTime,
+}
+
+/// A person, or a program, in an account.
+#[derive(Clone, Debug)]
+#[expect(missing_docs, reason = "the names say it all")]
+pub struct Member {
+    pub id: String,
+    pub account_id: String,
+    pub name: String,
+    pub role: Role,
+}
+
+/// The accounts of one state folder. A running server sees each change at once.
+pub struct Accounts(Mutex<Connection>);
+
+impl Accounts {
+    /// Opens them. The first time, that makes the operator's own.
+    pub fn open(home: &Path) -> Result<Self> {
+        let path = home.join("accounts.db");
+        // SQLite would let everyone read it.
+        if !path.exists() {
+            let create = || {
+                fs::DirBuilder::new().recursive(true).mode(0o700).create(home)?;
+                OpenOptions::new().append(true).create(true).mode(0o600).open(&path)
+            };
+            create().map_err(Error::io(format!("create {}", path.display())))?;
+        }
+        let mut connection = Connection::open(&path)?;
+        connection.busy_timeout(Duration::from_secs(5))?;
+        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON")?;
+
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let version: u32 =
+            transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        let missing = MIGRATIONS.get(version as usize..).ok_or_else(|| {
+            Error::Invalid(format!("{} was written by a newer Caged; upgrade", path.display()))
+        })?;
+        for (version, sql) in (version + 1..).zip(missing) {
+            transaction.execute_batch(sql)?;
+            transaction.pragma_update(None, "user_version", version)?;
+        }
+        let (account, member) = (Engine::DEFAULT_ACCOUNT, Engine::DEFAULT_MEMBER);
+        let sql = "INSERT OR IGNORE INTO accounts VALUES (?1, ?1, 'unlimited', unixepoch())";
+        transaction.execute(sql, [account])?;
+        let sql = "INSERT OR IGNORE INTO members VALUES (?1, ?2, ?1, 'owner')";
+        transaction.execute(sql, [member, account])?;
+        transaction.commit()?;
+        Ok(Self(Mutex::new(connection)))
+    }
+
+    /// Every account, the oldest first.
+    pub fn all(&self) -> Result<Vec<Account>> {
+        self.select("SELECT * FROM accounts ORDER BY rowid", [], read_account)
+    }
+
+    /// Finds an account by its id or its name.
+    pub fn find(&self, which: &str) -> Result<Account> {
+        let sql = "SELECT * FROM accounts WHERE id = ?1 OR name = ?1 ORDER BY id = ?1";
+        self.select(sql, [which], read_account)?.pop().ok_or_else(|| {
+            Error::NotFound(format!("there is no account {which:?}; see `caged accounts list`"))
+        })
+    }
+
+    /// Makes an account, with its first owner.
+    pub fn create(&self, name: &str, plan: Plan, owner: &str) -> Result<Member> {
+        let (name, owner, id) = (check_name(name)?, check_name(owner)?, new_id("acct"));
+        let sql = "INSERT INTO accounts VALUES (?, ?, ?, unixepoch())";
+        self.execute(sql, [&id, name, &plan.to_string()]).map_err(|error| taken(error, name))?;
+        self.add_member(&id, owner, Role::Owner)
+    }
+
+    /// Changes an account's plan. Its sandboxes keep the lifetimes that they were given.
+    pub fn set_plan(&self, account: &str, plan: Plan) -> Result<()> {
+        let values = [plan.to_string(), self.find(account)?.id];
+        Ok(self.execute("UPDATE accounts SET plan = ? WHERE id = ?", values).map(drop)?)
+    }
+
+    /// An account's members, the oldest first.
+    pub fn members(&self, account: &str) -> Result<Vec<Member>> {
+        let sql = "SELECT * FROM members WHERE account = ? ORDER BY rowid";
+        self.select(sql, [self.find(account)?.id], read_member)
+    }
+
+    /// Finds a member by their id or their name.
+    pub fn member(&self, account: &str, which: &str) -> Result<Member> {
+        let sql = "SELECT * FROM members WHERE account = ?1 AND (id = ?2 OR name = ?2)
+            ORDER BY id = ?2";
+        self.select(sql, [&self.find(account)?.id, which], read_member)?.pop().ok_or_else(|| {
+            Error::NotFound(format!("{account} has no member {which:?}; see `caged accounts list`"))
+        })
+    }
+
+    /// Adds a member, who goes by an email address or any other name.
+    pub fn add_member(&self, account: &str, name: &str, role: Role) -> Result<Member> {
+        let (id, account_id, name) = (new_id("mem"), self.find(account)?.id, check_name(name)?);
+        let values = [&id, &account_id, name, &role.to_string()];
+        self.execute("INSERT INTO members VALUES (?, ?, ?, ?)", values)
+            .map_err(|error| taken(error, name))?;
+        Ok(Member { id, account_id, name: name.into(), role })
+    }
+
+    /// Changes a member's role.
+    pub fn set_role(&self, member: &Member, role: Role) -> Result<()> {
+        let values = [&role.to_string(), changeable(member)?];
+        Ok(self.execute("UPDATE members SET role = ? WHERE id = ?", values).map(drop)?)
+    }
+
+    /// Removes a member, and so their keys. The account's owners still see their sandboxes.
+    pub fn remove_member(&self, member: &Member) -> Result<()> {
+        Ok(self.execute("DELETE FROM members WHERE id = ?", [changeable(member)?]).map(drop)?)
+    }
+
+    fn execute(&self, sql: &str, values: impl Params) -> rusqlite::Result<usize> {
+        lock(&self.0).prepare_cached(sql)?.execute(values)
+    }
+
+    fn select<T>(
+        &self,
+        sql: &str,
+        values: impl Params,
+        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        let connection = lock(&self.0);
+        let mut statement = connection.prepare_cached(sql)?;
+        Ok(statement.query_map(values, read).and_then(Iterator::collect)?)
+    }
+}
+
+fn read_account(row: &Row<'_>) -> rusqlite::Result<Account> {
+    let (id, name, plan, created) = row.try_into()?;
+    Ok(Account { id, name, plan, created_at: from_unix(created) })
+}
+
+fn read_member(row: &Row<'_>) -> rusqlite::Result<Member> {
+    let (id, account_id, name, role) = row.try_into()?;
+    Ok(Member { id, account_id, name, role })
+}
+
+fn from_unix(seconds: i64) -> SystemTime {
+    let time = Timestamp::from_second(seconds).ok().and_then(|time| time.try_into().ok());
+    time.unwrap_or(SystemTime::UNIX_EPOCH)
+}
+
+fn new_id(prefix: &str) -> String {
+    format!("{prefix}_{}", hex::encode(random::<6>()))
+}
+
+fn check_name(name: &str) -> Result<&str> {
+    let name = name.trim();
+    if (1..=MAX_NAME_CHARS).contains(&name.chars().count()) && !name.contains(char::is_control) {
+        return Ok(name);
+    }
+    Err(Error::Invalid(format!("give a name of one line, with 1 to {MAX_NAME_CHARS} characters")))
+}
+
+fn changeable(member: &Member) -> Result<&str> {
+    if member.id == Engine::DEFAULT_MEMBER {
+        return Err(Error::Invalid("the operator stays an owner; revoke a key instead".into()));
+    }
+    Ok(&member.id)
+}
+
+fn taken(error: rusqlite::Error, name: &str) -> Error {
+    match error.sqlite_error_code() {
+        Some(ErrorCode::ConstraintViolation) => {
+            Error::Invalid(format!("the name {name:?} is taken; choose another"))
+        }
+        _ => error.into(),
+    }
+}

@@ -1,0 +1,116 @@
+//! What all requests share.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use caged::{Engine, Isolation, Sandbox, SandboxState};
+use tokio::sync::Notify;
+use url::Url;
+
+use crate::observe::Metrics;
+use crate::previews::Previews;
+use crate::problem::{Refusal, Result};
+use crate::routes::Login;
+use crate::settings::Settings;
+use crate::tickets::Tickets;
+use crate::util::lock;
+use crate::{Accounts, Error};
+
+pub struct App {
+    /// It sees every account. Requests use their caller's.
+    pub engine: Engine,
+    pub accounts: Accounts,
+    pub settings: Settings,
+    pub address: SocketAddr,
+    /// Where people find the server.
+    pub url: Url,
+    pub on_demand: bool,
+    /// Each stands for the key with this hash.
+    pub socket_tickets: Tickets<[u8; 32]>,
+    pub logins: Tickets<Login>,
+    pub previews: Previews,
+    pub metrics: Metrics,
+    /// Held from counting an account's sandboxes until the new one counts too.
+    pub admission: Arc<tokio::sync::Mutex<()>>,
+    pub stop: Notify,
+    /// These handles keep the sandboxes running.
+    held: Mutex<HashMap<String, Sandbox>>,
+}
+
+impl App {
+    pub fn new(
+        engine: Engine,
+        settings: Settings,
+        (address, url): (SocketAddr, Url),
+        on_demand: bool,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            accounts: Accounts::open(engine.home())?,
+            engine,
+            address,
+            url: settings.public_url.clone().unwrap_or(url),
+            settings,
+            on_demand,
+            socket_tickets: Tickets::new("caged_wst_", Duration::from_mins(1)),
+            logins: Tickets::new("", Duration::from_mins(10)),
+            previews: Previews::default(),
+            metrics: Metrics::default(),
+            admission: Default::default(),
+            stop: Notify::new(),
+            held: Mutex::default(),
+        })
+    }
+
+    /// Why others than the operator may be using this server, if they may.
+    pub fn why_shared(&self) -> Result<Option<&'static str>, Error> {
+        Ok(if !self.address.ip().to_canonical().is_loopback() {
+            Some("it listens beyond loopback")
+        } else if self.settings.public_url.is_some() {
+            Some("it has a public_url")
+        } else {
+            (self.accounts.all()?.len() > 1).then_some("it has a second account")
+        })
+    }
+
+    pub fn check_isolation(&self, isolation: Isolation) -> Result<()> {
+        let is_risk = isolation == Isolation::Container && !self.settings.allow_containers;
+        self.why_shared()?.filter(|_| is_risk).map_or(Ok(()), |why| {
+            Err(Refusal::forbidden(format!(
+                "this server is shared, as {why}, and a container would share its kernel; use a \
+                 microVM, or have the operator set `allow_containers = true` under [server]"
+            )))
+        })
+    }
+
+    pub fn hold(&self, sandbox: &Sandbox) {
+        lock(&self.held).entry(sandbox.id().to_owned()).or_insert_with(|| sandbox.clone());
+    }
+
+    pub fn held(&self, id: &str) -> Option<Sandbox> {
+        lock(&self.held).get(id).cloned()
+    }
+
+    pub fn all_held(&self) -> Vec<Sandbox> {
+        lock(&self.held).values().cloned().collect()
+    }
+
+    pub fn runs_nothing(&self) -> bool {
+        lock(&self.held).values().all(|sandbox| !sandbox.state().is_live())
+    }
+
+    pub fn release_all(&self) {
+        lock(&self.held).clear();
+    }
+
+    /// Lets go of the sandboxes that are destroyed.
+    pub fn release_destroyed(&self) -> Result<(), Error> {
+        let is_destroyed = |_: &_, it: &mut Sandbox| it.state() == SandboxState::Destroyed;
+        let destroyed: Vec<_> = lock(&self.held).extract_if(is_destroyed).collect();
+        destroyed.iter().try_for_each(|(id, _)| {
+            self.previews.forget(id);
+            self.accounts.forget_previews(id)
+        })
+    }
+}

@@ -1,0 +1,173 @@
+//! Who asks, and what they may do. Every route that is not public passes through here.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use axum::extract::{FromRequestParts, MatchedPath, Query, Request, State};
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use axum::middleware::Next;
+use axum::response::Response;
+use caged::{Engine, Sandbox};
+use serde::Deserialize;
+use tokio::sync::OwnedMutexGuard;
+
+use crate::app::App;
+use crate::problem::{Refusal, Result};
+use crate::util::fingerprint;
+use crate::{Account, Error, Member, Plan, Role, Scope};
+
+/// How often a socket or a stream checks that its key still holds.
+const RECHECK: Duration = Duration::from_secs(2);
+
+/// The one route that takes a body and changes nothing.
+const VERIFY: &str = "/v1/sessions/{id}/verify";
+
+#[derive(Clone)]
+pub struct Caller {
+    pub app: Arc<App>,
+    /// It finds only what the caller may see.
+    pub engine: Engine,
+    pub account: Account,
+    pub member: Member,
+    pub key_hash: [u8; 32],
+    scope: Scope,
+}
+
+#[derive(Deserialize)]
+struct SocketQuery {
+    token: String,
+}
+
+pub async fn authenticate(
+    State(app): State<Arc<App>>,
+    route: MatchedPath,
+    mut request: Request,
+    next: Next,
+) -> Result<Response> {
+    let is_socket = request.headers().contains_key(header::UPGRADE);
+    let bearer = request.headers().get(header::AUTHORIZATION).and_then(|value| {
+        let (scheme, key) = value.to_str().ok()?.split_once(' ')?;
+        scheme.eq_ignore_ascii_case("bearer").then(|| fingerprint(key.trim()))
+    });
+    // A browser cannot give a socket a header.
+    let in_query = || {
+        let query = Query::try_from_uri(request.uri()).ok().filter(|_| is_socket)?;
+        let SocketQuery { token } = query.0;
+        Some(app.socket_tickets.redeem(&token).unwrap_or_else(|| fingerprint(token)))
+    };
+    let unauthorized = |detail| Refusal::new(StatusCode::UNAUTHORIZED, "unauthorized", detail);
+    let key_hash = bearer.or_else(in_query).ok_or_else(|| {
+        unauthorized(
+            "there is no key; send one as `Authorization: Bearer KEY`, or run `caged login`",
+        )
+    })?;
+    let (account, member, key) = app.accounts.holder(&key_hash)?.ok_or_else(|| {
+        unauthorized("the key is unknown or revoked; get another with `caged login`")
+    })?;
+    app.accounts.note_use(&key);
+
+    let caller = Caller::new(app, account, member, key.scope, key_hash);
+    if !request.method().is_safe() && route.as_str() != VERIFY {
+        caller.check_writer()?;
+    }
+    tracing::Span::current().record("member", &caller.member.id);
+    request.extensions_mut().insert(caller);
+    Ok(next.run(request).await)
+}
+
+impl<S: Sync> FromRequestParts<S> for Caller {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        parts.extensions.remove().ok_or_else(|| Refusal::internal(&"a route checks no key"))
+    }
+}
+
+impl Caller {
+    fn new(
+        app: Arc<App>,
+        account: Account,
+        member: Member,
+        scope: Scope,
+        key_hash: [u8; 32],
+    ) -> Self {
+        let engine = match member.role {
+            Role::Owner => app.engine.as_owner(&account.id, &member.id),
+            Role::Member => app.engine.as_member(&account.id, &member.id),
+        };
+        Self { app, engine, account, member, key_hash, scope }
+    }
+
+    pub async fn sandbox(&self, which: &str) -> Result<Sandbox> {
+        let sandbox = self.engine.attach(which).await?;
+        // One that is being made belongs to its request, and goes with that.
+        if sandbox.state() != caged::SandboxState::Pending {
+            self.app.hold(&sandbox);
+        }
+        Ok(sandbox)
+    }
+
+    pub fn check_writer(&self) -> Result<()> {
+        if self.scope == Scope::ReadOnly {
+            return Err(Refusal::forbidden(
+                "this key is read-only; use one with the scope sandbox",
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn check_full(&self) -> Result<()> {
+        if self.scope != Scope::Full {
+            return Err(Refusal::forbidden(
+                "this key cannot manage keys; use one with the scope full",
+            ));
+        }
+        Ok(())
+    }
+
+    /// The owners of the operator's account may use the host itself, with any key of theirs.
+    pub fn owns_host(&self) -> bool {
+        self.account.id == Engine::DEFAULT_ACCOUNT && self.member.role == Role::Owner
+    }
+
+    pub fn check_operator(&self, to: &str) -> Result<()> {
+        if !self.owns_host() || self.scope != Scope::Full {
+            return Err(Refusal::forbidden(format!("only the operator may {to}, with a full key")));
+        }
+        Ok(())
+    }
+
+    /// Refuses one more running sandbox, if the plan does. Keep the answer until that one counts.
+    pub async fn admit(&self, is_new: bool) -> Result<Option<OwnedMutexGuard<()>>> {
+        let plan = self.account.plan;
+        if plan == Plan::Unlimited {
+            return Ok(None);
+        }
+        let admission = Arc::clone(&self.app.admission).lock_owned().await;
+        let engine = self.app.engine.as_owner(&self.account.id, &self.member.id);
+        let refuse = |what| Err(Error::PlanLimit(format!("the {plan} plan allows {what}")).into());
+        if let Some(limit) = plan.quota().at_once
+            && engine.sandboxes().await?.iter().filter(|it| it.state.is_live()).count() >= limit
+        {
+            return refuse(format!("{limit} at once, asleep or not; stop or destroy a sandbox"));
+        }
+        let yesterday = SystemTime::now() - Duration::from_hours(24);
+        if let Some(limit) = plan.quota().per_day.filter(|_| is_new)
+            && let [oldest] = &engine.all_sandboxes(u64::from(limit) - 1, 1).await?[..]
+            && oldest.created_at > yesterday
+        {
+            return refuse(format!("{limit} new sandboxes in 24 hours; wait, or wake an old one"));
+        }
+        Ok(Some(admission))
+    }
+
+    /// Returns once the key no longer gives what it gave.
+    pub async fn revoked(self) {
+        let role = |holder: Option<(_, Member, _)>| holder.map(|(_, member, _)| member.role);
+        while self.app.accounts.holder(&self.key_hash).ok().and_then(role) == Some(self.member.role)
+        {
+            tokio::time::sleep(RECHECK).await;
+        }
+    }
+}

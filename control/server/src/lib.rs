@@ -1,0 +1,26 @@
+//! Caged's API and previews, on one port. The rules for sandboxes are the engine's. This adds who
+//! may ask for what, and the wire.
+
+mod accounts;
+mod app;
+mod caller;
+mod error;
+mod extract;
+mod legacy;
+mod listener;
+mod observe;
+mod previews;
+mod problem;
+mod routes;
+mod server;
+mod settings;
+mod sockets;
+mod tickets;
+mod updates;
+mod util;
+mod wire;
+
+pub use accounts::{Account, Accounts, Key, Member, Plan, Role, Scope};
+pub use error::Error;
+pub use server::{Options, Server};
+pub use settings::parse_address;

@@ -1,0 +1,180 @@
+//! Makes a sandbox, and sets it up.
+
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use axum::response::Response;
+use caged::{Engine, Isolation, Repo, SandboxBuilder};
+use caged_api::{CreateSandbox, Sandbox};
+
+use crate::caller::Caller;
+use crate::extract::{Input, Path};
+use crate::problem::{Refusal, Result};
+use crate::updates::Updates;
+use crate::wire;
+
+const IDLE_TIMEOUT: Duration = Duration::from_secs(900);
+
+/// Makes a sandbox, and answers once it is set up.
+///
+/// With `Accept: application/x-ndjson` the answer is 200 at once, and then a line of JSON for each
+/// `step`, `advance` and `output`, until `done` with its `result` or `failed` with its `problem`.
+/// Closing the connection early abandons the sandbox.
+#[utoipa::path(post, path = "/v1/sandboxes", tag = "sandboxes", request_body = CreateSandbox,
+    responses((status = 201, body = Sandbox)))]
+pub async fn create_sandbox(
+    caller: Caller,
+    updates: Updates,
+    Input(request): Input<CreateSandbox>,
+) -> Result<Response> {
+    let ephemeral = request.ephemeral;
+    if ephemeral && !updates.are_wanted() {
+        return Err(Refusal::invalid("an ephemeral sandbox needs `Accept: application/x-ndjson`"));
+    }
+    check_supported(&request)?;
+    check_allowed(&caller, &request).await?;
+    let builder = describe(&caller, &caller.engine.with_progress(updates.reporter()), request)?;
+    let pending = {
+        let _admission = caller.admit(true).await?;
+        builder.persistent(!ephemeral).declare().await?
+    };
+    caller.app.check_isolation(pending.info().isolation)?;
+
+    let work = async move {
+        let sandbox = pending.start().await?;
+        tracing::info!(sandbox = sandbox.id(), member = caller.member.id, "created");
+        caller.app.hold(&sandbox);
+        Ok(sandbox)
+    };
+    if !ephemeral {
+        let work = async { work.await.map(|sandbox| wire::sandbox(sandbox.info())) };
+        return Ok(updates.answer(StatusCode::CREATED, work).await);
+    }
+    Ok(updates.answer_and_linger(async {
+        let lease = Lease(work.await?);
+        Ok((wire::sandbox(lease.0.info()), lease.last()))
+    }))
+}
+
+/// Destroys its sandbox when it is dropped.
+struct Lease(caged::Sandbox);
+
+impl Lease {
+    async fn last(self) {
+        self.0.destroyed().await;
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let sandbox = self.0.clone();
+        tokio::spawn(async move { sandbox.destroy().await });
+    }
+}
+
+/// Runs the `init_script` and starts the `services` of a sandbox made with `defer_setup`.
+///
+/// It takes the same `Accept` as making one does. After a failure the sandbox runs on.
+#[utoipa::path(post, path = "/v1/sandboxes/{id}/setup", tag = "sandboxes",
+    responses((status = 200, body = Sandbox)))]
+pub async fn finish_setup(
+    caller: Caller,
+    updates: Updates,
+    Path(id): Path<String>,
+) -> Result<Response> {
+    let (sandbox, report) = (caller.sandbox(&id).await?, updates.reporter());
+    let work = async move {
+        sandbox.finish_setup(report).await?;
+        Ok(wire::sandbox(sandbox.info()))
+    };
+    Ok(updates.answer(StatusCode::OK, work).await)
+}
+
+fn check_supported(request: &CreateSandbox) -> Result<()> {
+    let asked = [
+        ("agents", !request.agents.is_empty()),
+        ("budget", given(request.budget).is_some()),
+        ("harness_id", given(request.harness_id.as_deref()).is_some()),
+        ("persona_id", given(request.persona_id.as_deref()).is_some()),
+        ("secrets", !request.secrets.is_empty()),
+    ];
+    asked.into_iter().find(|&(_, asked)| asked).map_or(Ok(()), |(name, _)| {
+        Err(Refusal::unsupported(format!("the setting {name} is not supported yet; leave it out")))
+    })
+}
+
+/// These would have the server use its own files, credentials or place in the network.
+async fn check_allowed(caller: &Caller, request: &CreateSandbox) -> Result<()> {
+    for path in request.kernel.iter().chain(&request.pcap) {
+        caller.check_operator("name a file on the server")?;
+        if !path.starts_with('/') {
+            return Err(Refusal::invalid(format!("give {path:?} as an absolute path")));
+        }
+    }
+    if let Some(name) = given(request.template.as_deref())
+        && !caller.owns_host()
+        && !caller.engine.offers_image(name).await?
+    {
+        return Err(Refusal::forbidden(format!(
+            "this server has no image {name:?}; ask its operator to `caged image pull` it"
+        )));
+    }
+    Ok(())
+}
+
+fn describe(caller: &Caller, engine: &Engine, request: CreateSandbox) -> Result<SandboxBuilder> {
+    let isolation = given(request.isolation.as_deref()).map(str::parse).transpose()?;
+    let isolation = isolation.filter(|&asked| asked != Isolation::Auto);
+    let isolation = isolation.or(caller.app.settings.isolation).unwrap_or(Isolation::Auto);
+    let cpus = given(request.cpus).map(|cpus| {
+        cpus.try_into().map_err(|_| Refusal::invalid(format!("cpus go from 1 to 8, not {cpus}")))
+    });
+    let repo = repo(&request)?;
+    let listed = (!request.allowlist.is_empty()).then_some("allowlist");
+    let mode = given(request.network_mode.as_deref()).or(listed);
+    let network = mode.map(|mode| wire::network(mode, request.allowlist)).transpose()?;
+    let lifetime = caller.account.plan.quota().lifetime;
+    let idle = given(request.timeout).map_or(IDLE_TIMEOUT, Duration::from_secs);
+
+    let new = engine.sandbox().isolation(isolation).defer_setup(request.defer_setup);
+    let new = new.idle_timeout(idle.min(lifetime.unwrap_or(idle)));
+    let new = set(new, lifetime, SandboxBuilder::lifetime);
+    let new = set(new, given(request.name), SandboxBuilder::name);
+    let new = set(new, given(request.template), SandboxBuilder::template);
+    let new = set(new, cpus.transpose()?, SandboxBuilder::cpus);
+    let new = set(new, given(request.memory_mb), SandboxBuilder::memory_mib);
+    let new = set(new, given(request.disk_gb), SandboxBuilder::disk_gib);
+    let new = set(new, network, SandboxBuilder::network);
+    let new = set(new, request.env, |new, (name, value)| new.env(name, value));
+    let new = set(new, given(request.workdir), SandboxBuilder::workdir);
+    let new = set(new, request.sensitive_paths, SandboxBuilder::sensitive_path);
+    let new = set(new, request.packages, SandboxBuilder::package);
+    let new = set(new, repo, SandboxBuilder::repo);
+    let new = set(new, given(request.init_script), SandboxBuilder::init_script);
+    let new = set(new, request.services, |new, (name, line)| new.service(name, line));
+    let new = set(new, request.kernel, SandboxBuilder::kernel);
+    Ok(set(new, request.pcap, SandboxBuilder::pcap))
+}
+
+fn repo(request: &CreateSandbox) -> Result<Option<Repo>> {
+    let CreateSandbox { repo, repo_token, repo_branch, repo_commit, repo_subdir, .. } = request;
+    let details = [repo_token, repo_branch, repo_commit, repo_subdir];
+    let [token, branch, commit, subdirectory] = details.map(|text| given(text.as_deref()));
+    let Some(url) = given(repo.as_deref()) else {
+        return match token.or(branch).or(commit).or(subdirectory) {
+            Some(_) => Err(Refusal::invalid("the repo_ settings need a repo; give its address")),
+            None => Ok(None),
+        };
+    };
+    let repo = set(set(Repo::new(url), token, Repo::token), branch, Repo::branch);
+    Ok(Some(set(set(repo, commit, Repo::commit), subdirectory, Repo::subdirectory)))
+}
+
+/// Zero and the empty string mean the default.
+fn given<T: Default + PartialEq>(value: Option<T>) -> Option<T> {
+    value.filter(|value| *value != T::default())
+}
+
+fn set<B, T>(builder: B, values: impl IntoIterator<Item = T>, setter: impl Fn(B, T) -> B) -> B {
+    values.into_iter().fold(builder, setter)
+}

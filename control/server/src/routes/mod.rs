@@ -1,0 +1,181 @@
+//! The route table, from which the OpenAPI document is made too. A handler's comment describes it.
+
+mod account;
+mod auth;
+mod create;
+mod exec;
+mod files;
+mod host;
+mod images;
+mod ingest;
+mod live;
+mod logs;
+mod ports;
+mod record;
+mod sandboxes;
+
+use std::sync::Arc;
+
+use axum::extract::DefaultBodyLimit;
+use axum::http::{HeaderValue, StatusCode, Uri, header};
+use axum::middleware::{from_fn, from_fn_with_state, map_response};
+use axum::response::Response;
+use axum::routing::get;
+use axum::{Json, Router};
+use caged_api as api;
+use utoipa::OpenApi;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{self, Content, Ref};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+pub use self::auth::Login;
+pub use self::exec::KillOnDrop;
+use crate::app::App;
+use crate::problem::Refusal;
+use crate::{caller, legacy, observe, previews, sockets};
+
+const MAX_BODY: usize = 32 << 20;
+const MAX_PUBLIC_BODY: usize = 4 << 10;
+
+/// The contract's features that this server lacks, by a part of their paths.
+const UNSUPPORTED: [&str; 7] =
+    ["a2a", "alerts", "mcp", "notifications", "pipelines", "snapshots", "trust"];
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Caged", description = "Sandboxes for AI coding agents, on the record."),
+    security(("key" = [])),
+    components(schemas(
+        api::Problem, api::ProcessReport, api::ProcessRequest, api::TerminalReport,
+        api::TerminalRequest,
+    ))
+)]
+struct Document;
+
+fn public() -> OpenApiRouter<Arc<App>> {
+    OpenApiRouter::with_openapi(Document::openapi())
+        .routes(routes!(host::health))
+        .routes(routes!(auth::device_page))
+        .routes(routes!(auth::device_code))
+        .routes(routes!(auth::device_token))
+        .layer(DefaultBodyLimit::max(MAX_PUBLIC_BODY))
+}
+
+fn guarded() -> OpenApiRouter<Arc<App>> {
+    OpenApiRouter::new()
+        .routes(routes!(auth::approve_device))
+        .routes(routes!(auth::socket_ticket))
+        .routes(routes!(account::account))
+        .routes(routes!(account::list_keys, account::create_key))
+        .routes(routes!(account::revoke_key))
+        .routes(routes!(account::list_logins))
+        .routes(routes!(account::revoke_login))
+        .routes(routes!(account::subscription))
+        .routes(routes!(account::usage))
+        .routes(routes!(create::create_sandbox, sandboxes::list_sandboxes))
+        .routes(routes!(create::finish_setup))
+        .routes(routes!(sandboxes::get_sandbox, sandboxes::destroy))
+        .routes(routes!(sandboxes::pause))
+        .routes(routes!(sandboxes::resume))
+        .routes(routes!(sandboxes::stop))
+        .routes(routes!(sandboxes::set_network))
+        .routes(routes!(exec::exec))
+        .routes(routes!(files::list_files))
+        .routes(routes!(files::read_file, files::write_file))
+        .routes(routes!(files::git_diff))
+        .routes(routes!(ports::list_ports))
+        .routes(routes!(ports::protect))
+        .routes(routes!(ports::owner_link))
+        .routes(routes!(sockets::process::process))
+        .routes(routes!(sockets::terminal::terminal))
+        .routes(routes!(sockets::terminal::list_terminals))
+        .routes(routes!(sockets::tunnel::tunnel))
+        .routes(routes!(logs::logs))
+        .routes(routes!(live::follow_sandbox))
+        .routes(routes!(live::follow_session))
+        .routes(routes!(record::list_sessions))
+        .routes(routes!(record::sessions_of))
+        .routes(routes!(record::get_session))
+        .routes(routes!(record::replay))
+        .routes(routes!(record::summary))
+        .routes(routes!(record::blob))
+        .routes(routes!(record::receipt))
+        .routes(routes!(record::verify))
+        .routes(routes!(ingest::ingest))
+        .routes(routes!(images::list_images, images::forget_image))
+        .routes(routes!(images::pull_image))
+        .routes(routes!(images::import_image))
+        .routes(routes!(images::prune))
+        .routes(routes!(host::metrics))
+        .routes(routes!(host::stop_server))
+        .layer(DefaultBodyLimit::max(MAX_BODY))
+}
+
+pub fn router(app: &Arc<App>) -> Router {
+    let guarded = guarded()
+        .route_layer(from_fn(legacy::translate))
+        .route_layer(from_fn_with_state(Arc::clone(app), caller::authenticate));
+    let (api, document) = public().merge(guarded).split_for_parts();
+    let document = complete(document);
+    api.route("/v1/openapi.json", get(async || Json(document)))
+        .route("/v1/health", get(host::health))
+        .fallback(no_such_route)
+        .method_not_allowed_fallback(async || {
+            let detail = "the route does not take that method; see /v1/openapi.json";
+            Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "invalid", detail)
+        })
+        .layer(map_response(make_inert))
+        .layer(from_fn_with_state(Arc::clone(app), observe::observe))
+        // Outermost, so that a preview's host never reaches a route.
+        .layer(from_fn_with_state(Arc::clone(app), previews::divert))
+        .with_state(Arc::clone(app))
+}
+
+/// Adds what all operations share: the key, and the problem that any of them may answer.
+fn complete(mut document: openapi::OpenApi) -> openapi::OpenApi {
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("key", bearer);
+    let problem = openapi::ResponseBuilder::new()
+        .description("Why it failed")
+        .content("application/problem+json", Content::new(Some(Ref::from_schema_name("Problem"))))
+        .build();
+    for item in document.paths.paths.values_mut() {
+        let operations = [&mut item.get, &mut item.post, &mut item.put, &mut item.delete];
+        for operation in operations.into_iter().flatten() {
+            operation.responses.responses.insert("default".into(), problem.clone().into());
+        }
+    }
+    document
+}
+
+async fn no_such_route(uri: Uri) -> Refusal {
+    let path = uri.path();
+    match (path, path.split('/').find(|part| UNSUPPORTED.contains(part))) {
+        ("/signup" | "/login", _) => Refusal::unsupported(
+            "this server has no passwords; its operator makes accounts with `caged accounts create`",
+        ),
+        ("/v1/billing/checkout" | "/v1/billing/portal" | "/v1/billing/cancel", _) => {
+            Refusal::unsupported(
+                "this server has no payment processor; its operator assigns plans with \
+                 `caged accounts plan`",
+            )
+        }
+        (_, Some(feature)) => {
+            Refusal::unsupported(format!("the {feature} routes are not supported yet"))
+        }
+        _ => Refusal::not_found("there is no such route; see /v1/openapi.json"),
+    }
+}
+
+/// Answers hold what guests wrote. A browser must neither run nor keep it.
+async fn make_inert(mut response: Response) -> Response {
+    for (name, value) in [
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}

@@ -1,0 +1,143 @@
+//! Sessions, their events and their receipts.
+
+use axum::Json;
+use caged::{EventKind, Receipt};
+use caged_api::{Pagination, ReplayPage, ReplaySummary, Session, SessionPage, Verify};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use crate::caller::Caller;
+use crate::extract::{Input, Path, Query};
+use crate::problem::{Refusal, Result};
+use crate::util::rfc3339;
+use crate::wire;
+
+const MAX_PAGE: u32 = 1000;
+
+#[derive(Deserialize, IntoParams)]
+pub struct Paging {
+    /// From 1.
+    page: Option<u32>,
+    /// The default is 20, and the most 1000.
+    per_page: Option<u32>,
+}
+
+#[derive(Deserialize, IntoParams)]
+pub struct Window {
+    /// The number of the last event that the caller has.
+    after_seq: Option<u64>,
+    /// The default, and the most, is 1000.
+    limit: Option<u32>,
+    /// Only events of this type.
+    #[serde(rename = "type")]
+    kind: Option<String>,
+}
+
+/// Lists sessions, the newest first.
+#[utoipa::path(get, path = "/v1/sessions", tag = "record", params(Paging),
+    responses((status = 200, body = SessionPage)))]
+pub async fn list_sessions(
+    Caller { engine, .. }: Caller,
+    Query(paging): Query<Paging>,
+) -> Result<Json<SessionPage>> {
+    let page = paging.page.unwrap_or(1).max(1);
+    let per_page = paging.per_page.filter(|&count| count > 0).unwrap_or(20).min(MAX_PAGE);
+    let sessions = engine.sessions(u64::from(page - 1) * u64::from(per_page), per_page).await?;
+    let total = engine.session_count().await?;
+    let pagination =
+        Pagination { page, per_page, total, total_pages: total.div_ceil(per_page.into()) };
+    Ok(Json(SessionPage { data: sessions.into_iter().map(wire::session).collect(), pagination }))
+}
+
+/// Lists a sandbox's sessions, the oldest first.
+#[utoipa::path(get, path = "/v1/sandboxes/{id}/sessions", tag = "record",
+    responses((status = 200, body = [Session])))]
+pub async fn sessions_of(caller: Caller, Path(id): Path<String>) -> Result<Json<Vec<Session>>> {
+    Ok(Json(caller.engine.sessions_of(&id).await?.into_iter().map(wire::session).collect()))
+}
+
+/// Describes a session.
+#[utoipa::path(get, path = "/v1/sessions/{id}", tag = "record",
+    responses((status = 200, body = Session)))]
+pub async fn get_session(caller: Caller, Path(id): Path<String>) -> Result<Json<Session>> {
+    Ok(Json(wire::session(caller.engine.session(&id).await?)))
+}
+
+/// Gives a page of a session's events.
+#[utoipa::path(get, path = "/v1/sessions/{id}/replay", tag = "record", params(Window),
+    responses((status = 200, body = ReplayPage)))]
+pub async fn replay(
+    Caller { engine, .. }: Caller,
+    Path(id): Path<String>,
+    Query(window): Query<Window>,
+) -> Result<Json<ReplayPage>> {
+    let id = engine.session(&id).await?.id;
+    let kind = window.kind.filter(|kind| !kind.is_empty()).map(|kind| kind.parse()).transpose()?;
+    let limit = window.limit.filter(|&limit| limit > 0).unwrap_or(MAX_PAGE).min(MAX_PAGE);
+    let read = async |after, limit| match kind {
+        Some(kind) => engine.events_of_kind(&id, kind, after, limit).await,
+        None => engine.events(&id, after, limit).await,
+    };
+    let after = window.after_seq.unwrap_or(0);
+    let events = read(after, limit).await?;
+    let next_seq = events.last().map_or(after, |event| event.sequence);
+    let has_more = !read(next_seq, 1).await?.is_empty();
+    let counts = engine.event_counts(&id).await?;
+    let is_counted = |of: &EventKind| kind.is_none_or(|kind| kind == *of);
+    let total = counts.into_iter().filter(|(of, _)| is_counted(of)).map(|(_, count)| count).sum();
+    let events = events.into_iter().map(wire::event).collect();
+    Ok(Json(ReplayPage { events, has_more, next_seq, total }))
+}
+
+/// Sums a session up.
+#[utoipa::path(get, path = "/v1/sessions/{id}/replay/summary", tag = "record",
+    responses((status = 200, body = ReplaySummary)))]
+pub async fn summary(
+    Caller { engine, .. }: Caller,
+    Path(id): Path<String>,
+) -> Result<Json<ReplaySummary>> {
+    let session = engine.session(&id).await?;
+    let counts = engine.event_counts(&session.id).await?;
+    let last = engine.events(&session.id, session.event_count.saturating_sub(1), 1).await?.pop();
+    let end = session.ended_at.or(last.map(|event| event.timestamp));
+    let end = end.unwrap_or(session.started_at).max(session.started_at);
+    Ok(Json(ReplaySummary {
+        session_id: session.id,
+        event_count: counts.values().sum(),
+        start_time: rfc3339(session.started_at),
+        end_time: rfc3339(end),
+        duration_ms: end.duration_since(session.started_at).unwrap_or_default().as_secs_f64() * 1e3,
+        types: counts.into_iter().map(|(kind, count)| (kind.to_string(), count)).collect(),
+    }))
+}
+
+/// Gives the file contents or terminal output that one of the session's events names.
+#[utoipa::path(get, path = "/v1/sessions/{id}/blobs/{hash}", tag = "record",
+    responses((status = 200, content_type = "application/octet-stream")))]
+pub async fn blob(caller: Caller, Path((id, hash)): Path<(String, String)>) -> Result<Vec<u8>> {
+    Ok(caller.engine.blob(&id, &hash).await?)
+}
+
+/// Gives a session's signed receipt.
+#[utoipa::path(get, path = "/v1/sessions/{id}/receipt", tag = "record",
+    responses((status = 200, body = Object)))]
+pub async fn receipt(caller: Caller, Path(id): Path<String>) -> Result<Json<Receipt>> {
+    Ok(Json(caller.engine.receipt(&id).await?))
+}
+
+/// Checks a session's events against a receipt, and gives that back. A difference is a 409.
+#[utoipa::path(post, path = "/v1/sessions/{id}/verify", tag = "record", request_body = Verify,
+    responses((status = 200, body = Object)))]
+pub async fn verify(
+    Caller { engine, .. }: Caller,
+    Path(id): Path<String>,
+    Input(Verify { receipt }): Input<Verify>,
+) -> Result<Json<Receipt>> {
+    let Some(receipt) = receipt else { return Ok(Json(engine.verify(&id).await?)) };
+    let kept: Receipt = serde_json::Value::from(receipt).to_string().parse()?;
+    if kept.session_id() != id {
+        return Err(Refusal::invalid("the receipt is another session's; put its id in the path"));
+    }
+    engine.verify_receipt(&kept).await?;
+    Ok(Json(kept))
+}

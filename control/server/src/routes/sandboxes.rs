@@ -1,0 +1,98 @@
+//! Finds sandboxes, and changes their states.
+
+use axum::Json;
+use axum::http::StatusCode;
+use caged::SandboxState;
+use caged_api::{Sandbox, SetNetwork};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use crate::caller::Caller;
+use crate::extract::{Input, Path, Query};
+use crate::problem::Result;
+use crate::wire;
+
+const MAX_LISTED: u32 = 1000;
+
+#[derive(Deserialize, IntoParams)]
+pub struct Listing {
+    /// Lists destroyed ones too, and then only the newest 1000.
+    #[serde(default)]
+    all: bool,
+}
+
+/// Lists the sandboxes that are not destroyed, the newest first.
+#[utoipa::path(get, path = "/v1/sandboxes", tag = "sandboxes", params(Listing),
+    responses((status = 200, body = [Sandbox])))]
+pub async fn list_sandboxes(
+    Caller { engine, .. }: Caller,
+    Query(Listing { all }): Query<Listing>,
+) -> Result<Json<Vec<Sandbox>>> {
+    let found =
+        if all { engine.all_sandboxes(0, MAX_LISTED).await } else { engine.sandboxes().await };
+    Ok(Json(found?.into_iter().map(wire::sandbox).collect()))
+}
+
+/// Describes a sandbox, also one that is destroyed.
+#[utoipa::path(get, path = "/v1/sandboxes/{id}", tag = "sandboxes",
+    responses((status = 200, body = Sandbox)))]
+pub async fn get_sandbox(caller: Caller, Path(id): Path<String>) -> Result<Json<Sandbox>> {
+    Ok(Json(wire::sandbox(caller.engine.sandbox_info(&id).await?)))
+}
+
+/// Destroys a sandbox. Its record stays. Doing so twice is no error.
+#[utoipa::path(delete, path = "/v1/sandboxes/{id}", tag = "sandboxes", responses((status = 204)))]
+pub async fn destroy(caller: Caller, Path(id): Path<String>) -> Result<StatusCode> {
+    let info = caller.engine.sandbox_info(&id).await?;
+    if info.state != SandboxState::Destroyed {
+        match caller.sandbox(&info.id).await?.destroy().await {
+            // One that never booted has no receipt.
+            Ok(_) | Err(caged::Error::NotFound(_)) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Puts a sandbox to sleep until it is resumed, and closes its session.
+#[utoipa::path(post, path = "/v1/sandboxes/{id}/pause", tag = "sandboxes", responses((status = 204)))]
+pub async fn pause(caller: Caller, Path(id): Path<String>) -> Result<StatusCode> {
+    caller.sandbox(&id).await?.sleep().await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Wakes a paused sandbox, or boots one that is stopped or has failed.
+#[utoipa::path(post, path = "/v1/sandboxes/{id}/resume", tag = "sandboxes",
+    responses((status = 204)))]
+pub async fn resume(caller: Caller, Path(id): Path<String>) -> Result<StatusCode> {
+    let sandbox = caller.sandbox(&id).await?;
+    let mut admission = None;
+    if matches!(sandbox.state(), SandboxState::Stopped | SandboxState::Error) {
+        caller.app.check_isolation(sandbox.isolation())?;
+        admission = caller.admit(false).await?;
+    }
+    // It counts only once it runs, so the admission must outlast a client that leaves.
+    let woken = tokio::spawn(async move { (sandbox.wake().await, drop(admission)).0 }).await;
+    woken.map_err(|error| crate::problem::Refusal::internal(&error))??;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Ends a sandbox's processes and frees its memory. Its disk stays.
+#[utoipa::path(post, path = "/v1/sandboxes/{id}/stop", tag = "sandboxes", responses((status = 204)))]
+pub async fn stop(caller: Caller, Path(id): Path<String>) -> Result<StatusCode> {
+    caller.sandbox(&id).await?.stop().await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Changes what a sandbox may reach. Connections that are no longer allowed are reset.
+#[utoipa::path(put, path = "/v1/sandboxes/{id}/network", tag = "sandboxes",
+    request_body = SetNetwork, responses((status = 200, body = Sandbox)))]
+pub async fn set_network(
+    caller: Caller,
+    Path(id): Path<String>,
+    Input(new): Input<SetNetwork>,
+) -> Result<Json<Sandbox>> {
+    let sandbox = caller.sandbox(&id).await?;
+    sandbox.set_network(wire::network(&new.network_mode, new.allowlist)?).await?;
+    Ok(Json(wire::sandbox(sandbox.info())))
+}

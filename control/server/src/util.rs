@@ -1,0 +1,33 @@
+//! Small helpers for locks, secrets and times.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
+
+use jiff::Timestamp;
+use sha2::{Digest, Sha256};
+
+/// Locks a mutex. A panic in one request must not fail all later ones.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("Linux has had getrandom since 3.17");
+    bytes
+}
+
+/// `prefix`, then 128 random bits.
+pub fn new_secret(prefix: &str) -> String {
+    format!("{prefix}{}", hex::encode(random::<16>()))
+}
+
+/// What stands for a secret in storage and in comparisons, whose timing then gives nothing away.
+pub fn fingerprint(secret: impl AsRef<[u8]>) -> [u8; 32] {
+    Sha256::digest(secret).into()
+}
+
+/// A fixed precision makes the text sort as the time does.
+pub fn rfc3339(time: SystemTime) -> String {
+    format!("{:.6}", Timestamp::try_from(time).unwrap_or_default())
+}

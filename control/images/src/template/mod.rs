@@ -43,11 +43,6 @@ impl Choice {
 }
 
 impl Cache {
-    /// The template called `name`, if it has been pulled or built. See [`Cache::cached_image`].
-    pub fn cached_template(&self, name: &str) -> Result<Option<Image>, Error> {
-        self.cached_choice(Choice::named(name).ok_or_else(|| self.unknown(name))?)
-    }
-
     /// Returns the template called `name` as Debian's packages make it, first building it if need
     /// be. Unlike [`Cache::image`], this never asks a registry.
     ///

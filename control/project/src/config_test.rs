@@ -86,6 +86,9 @@ fn a_wrong_value_names_its_line_and_the_mend() {
         ("name: a\nname: b", "line 2: `name` is set twice"),
         ("name: a\n---\nname: b", "line 2: a second document"),
         ("resources:\n\tcpu: 2", "use spaces, not tabs"),
+        ("env:\n\u{a0}\u{a0}A: 1", "line 2: replace the no-break spaces"),
+        ("name:\u{a0}a\ncpus: 1", "replace the no-break spaces"),
+        ("```yaml\ncpus: 1\n```", "remove the Markdown fence"),
         ("template:node", "line 1: write one setting to a line"),
         ("name: a\n\0network: none", "line 2: this is not text"),
     ];

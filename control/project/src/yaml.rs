@@ -13,6 +13,10 @@ const MAX_DEPTH: usize = 16;
 const MAX_WEIGHT: usize = 2 << 20;
 const NODE_WEIGHT: usize = size_of::<Node>();
 
+/// Text that was copied from a web page has these, and YAML takes them for letters.
+const NO_BREAK_SPACE: char = '\u{a0}';
+const RETYPE_SPACES: &str = "replace the no-break spaces, here or above, with plain ones";
+
 #[derive(Clone, Debug)]
 pub struct Node {
     pub line: usize,
@@ -115,7 +119,9 @@ impl<'a> Reader<'a> {
             let (Value::Text(key), Some(node)) = (value, self.node(depth)?) else {
                 return Err(Remark::new(line, "a key must be a name; put this in quotes"));
             };
-            if key == "<<" {
+            if key.contains(NO_BREAK_SPACE) {
+                return Err(Remark::new(line, RETYPE_SPACES));
+            } else if key == "<<" {
                 merged.extend(entries_to_merge(node)?);
             } else if keys.insert(key.clone()) {
                 entries.push(Entry { key, line, node });
@@ -160,6 +166,10 @@ fn syntax_error(text: &str, error: &ScanError) -> Remark {
     let source = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
     let mend = if source.contains('\t') {
         "use spaces, not tabs"
+    } else if text.lines().take(line).any(|line| line.contains(NO_BREAK_SPACE)) {
+        RETYPE_SPACES
+    } else if source.starts_with("```") {
+        "remove the Markdown fence"
     } else if error.info().contains("anchor") {
         "put quotes around a value that starts with `*` or `&`"
     } else if error.info().contains("escape") {

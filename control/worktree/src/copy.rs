@@ -9,7 +9,7 @@ use url::Url;
 use crate::git::{Git, Oid, records, text};
 use crate::index::Nested;
 use crate::tree::{scratch, utf8, with_objects_in};
-use crate::{Error, transfer, workspace};
+use crate::{Error, transfer};
 
 /// What to copy in place of the working files. The default is those.
 #[derive(Clone, Copy, Debug, Default)]
@@ -128,8 +128,7 @@ fn init(host: &Git<'_>, guest: &Git<'_>) -> Result<(), Error> {
         args.push("--object-format=sha256");
     }
     guest.program(&["mkdir", "-p", &guest.folder]).run()?;
-    guest.call(&args).run()?;
-    workspace::open(guest).map(drop)
+    guest.call(&args).run()
 }
 
 /// Sends the checked-out history with its tags, and what the remotes had when last fetched. The

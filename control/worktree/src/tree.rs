@@ -64,7 +64,10 @@ impl Tree {
     /// Refuses a folder whose copy would hand the sandbox the user's keys.
     pub fn check_is_project(&self) -> Result<(), Error> {
         let holds_home = home().is_some_and(|home| home.starts_with(&self.root));
-        if holds_home || self.root.parent().is_none() {
+        if is_home(&self.root)
+            || (holds_home && !self.is_repository())
+            || self.root.parent().is_none()
+        {
             return Err(Error::NotAProject(self.root.clone()));
         }
         Ok(())

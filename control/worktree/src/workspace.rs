@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use crate::git::{Git, text};
+use crate::git::Git;
 use crate::snapshot::Snapshot;
 use crate::{Error, Revision, Runner, Tree, Work, copy, include, push};
 
@@ -26,7 +26,7 @@ impl<'a> Workspace<'a> {
 
     /// Gives a repository that the sandbox cloned the user's name and email.
     pub fn copy_identity(&self, tree: &Tree) -> Result<(), Error> {
-        copy::copy_identity(&tree.git, &open(&self.0)?)
+        copy::copy_identity(&tree.git, &self.0)
     }
 
     /// Copies the untracked files that match these globs, from the folder that `tree` was opened at
@@ -58,21 +58,10 @@ impl<'a> Workspace<'a> {
     }
 
     fn snapshot(&self) -> Result<Snapshot<'a>, Error> {
-        Snapshot::take(open(&self.0)?)
+        let top = self.0.call(&["rev-parse", "--show-toplevel"]).attempt()?;
+        if top.as_ref() != Some(&self.0.folder) {
+            return Err(Error::NoWorkspace(self.0.folder.clone()));
+        }
+        Snapshot::take(self.0.clone())
     }
-}
-
-/// Checks that the folder is a repository which the image's user can work in.
-pub(crate) fn open<'a>(git: &Git<'a>) -> Result<Git<'a>, Error> {
-    let top = git.call(&["rev-parse", "--show-toplevel"]);
-    let (mut exit, mut output) = top.outcome()?;
-    // The workspace belongs to root, and git distrusts a folder of another owner.
-    if text(&exit.stderr).contains("safe.directory") {
-        git.call(&["config", "--global", "--add", "safe.directory", &git.folder]).run()?;
-        (exit, output) = top.outcome()?;
-    }
-    if exit.code != 0 || text(&output) != git.folder {
-        return Err(Error::NoWorkspace(git.folder.clone()));
-    }
-    Ok(git.clone())
 }

@@ -141,6 +141,13 @@ fn a_wrong_or_unsupported_file_makes_no_sandbox() {
 }
 
 #[test]
+fn the_home_folder_is_never_copied() {
+    let developer = Developer::new("");
+    let error = fail(developer.up(&[]).env("HOME", &developer.folder));
+    assert!(error.contains("change to a project's folder"), "{error}");
+}
+
+#[test]
 fn a_failed_init_script_is_shown_and_leaves_the_sandbox_running() {
     let developer = Developer::new("init_script: cat app.txt; exit 3");
     let error = fail(&mut developer.up(&[]));

@@ -6,6 +6,7 @@ mod network;
 mod race;
 mod report;
 mod sandbox;
+mod server;
 
 use std::fs;
 use std::num::NonZeroUsize;
@@ -51,6 +52,10 @@ enum Suite {
     Network,
     /// A microVM's TCP, through virtio-net; only when named
     VmNetwork,
+    /// A warm command over HTTP in a container, and the record's speed; only when named
+    Server,
+    /// A warm command over HTTP in a microVM; only when named
+    VmServer,
 }
 
 impl Options {
@@ -71,7 +76,8 @@ fn main() -> Result<()> {
     let mut report = Report::new()?;
     for &suite in Suite::value_variants() {
         let was_asked_for = options.suites.contains(&suite);
-        if !was_asked_for && (!options.suites.is_empty() || sends_traffic(&suite)) {
+        let is_start_up = matches!(suite, Suite::Boot | Suite::Vm | Suite::Container);
+        if !(was_asked_for || options.suites.is_empty() && is_start_up) {
             continue;
         }
         match (suite, caged_vmm::probe()) {
@@ -80,6 +86,8 @@ fn main() -> Result<()> {
             (Suite::Container, _) => sandbox::run_container(&options, &mut report)?,
             (Suite::Network, _) => network::run(Isolation::Container, &options, &mut report)?,
             (Suite::VmNetwork, Ok(())) => network::run(Isolation::Vm, &options, &mut report)?,
+            (Suite::Server, _) => server::run(Isolation::Container, &options, &mut report)?,
+            (Suite::VmServer, Ok(())) => server::run(Isolation::Vm, &options, &mut report)?,
             (_, Err(reason)) if was_asked_for => bail!(reason),
             (_, Err(reason)) => report.leave_out(format!("the {suite:?} suite, because {reason}")),
         }

@@ -69,3 +69,52 @@ pub async fn a_failed_transfer_names_its_cause_and_loses_nothing(isolation: Isol
     }
     assert_eq!(sandbox.sh("cat old; ls -A").await, "oldfifo\nold\n");
 }
+
+pub async fn another_user_writes_in_the_workspace(isolation: Isolation) {
+    let sandbox = Fixture::new(isolation).await;
+    let script = "echo $(id -un) $(id -gn) $HOME > mine; cat mine; ! touch /etc/mine 2>/dev/null";
+    let output = sandbox.shell(script).user("nobody").output().await.unwrap();
+    assert_eq!(
+        (&output.stdout[..], output.status.code()),
+        (&b"nobody nogroup /nonexistent\n"[..], 0)
+    );
+    let error = sandbox.command("true").user("ghost").output().await.unwrap_err();
+    assert!(error.to_string().contains("no user \"ghost\""), "{error}");
+}
+
+pub async fn the_contents_of_workspace_text_files_are_kept(isolation: Isolation) {
+    let sandbox = Fixture::new(isolation).await;
+    sandbox.write_file("note", "first").await.unwrap();
+    let left_out = "echo key > .env; ln -s .env link; printf 'a\\0' > binary; echo x > /outside
+        yes | head -c 300K > long; mkdir .git node_modules; echo x | tee .git/a node_modules/a";
+    sandbox.sh(&format!("printf second > aside; mv aside note; {left_out}")).await;
+    sandbox.sh("printf third > note").await;
+    sandbox.destroy().await.unwrap();
+
+    let mut kept = Vec::new();
+    for event in sandbox.record().await.iter().filter(|event| event.data["operation"] == "content")
+    {
+        let blob =
+            sandbox.host.engine.blob(&event.session_id, event.data["blob"].as_str().unwrap());
+        kept.push(format!(
+            "{} {}",
+            event.data["path"],
+            String::from_utf8(blob.await.unwrap()).unwrap()
+        ));
+    }
+    // A file that was read while it was written has a version more, or the same one twice.
+    let is_note = |kept: &String| kept.starts_with("\"/workspace/note\"");
+    let others: Vec<_> =
+        kept.iter().filter(|kept| !is_note(kept) && !kept.ends_with(' ')).collect();
+    assert!(
+        others.iter().all(|kept| kept.contains("aside") || kept.contains("long")),
+        "{others:?}"
+    );
+    kept.retain(|kept| is_note(kept) && !kept.ends_with(' '));
+    kept.dedup();
+    assert_eq!(
+        kept,
+        ["first", "second", "third"].map(|text| format!("\"/workspace/note\" {text}"))
+    );
+    sandbox.host.engine.verify(sandbox.id()).await.unwrap();
+}

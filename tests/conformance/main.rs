@@ -10,7 +10,10 @@ mod exec;
 mod files;
 mod fixture;
 mod lifecycle;
+mod limits;
+mod persistence;
 mod recording;
+mod setup;
 mod terminal;
 
 macro_rules! tests {
@@ -47,6 +50,9 @@ suite! {
         exec::a_dropped_or_overlong_output_ends_its_writer,
         exec::fifty_parallel_commands_keep_their_own_results,
         terminal::a_shell_has_job_control_and_follows_a_resize,
+        terminal::a_terminal_outlasts_its_views_and_is_recorded,
+        files::another_user_writes_in_the_workspace,
+        files::the_contents_of_workspace_text_files_are_kept,
         files::files_go_in_and_come_back_with_their_modes,
         files::a_failed_transfer_names_its_cause_and_loses_nothing,
         recording::programs_have_their_arguments_parent_pipes_and_end,
@@ -62,6 +68,12 @@ suite! {
         lifecycle::destroy_frees_the_disk_and_keeps_the_record,
         lifecycle::sandboxes_share_nothing_and_recovery_spares_them,
         lifecycle::a_full_record_ends_the_sandbox,
+        persistence::a_file_written_just_before_a_stop_is_whole_after_it,
+        persistence::another_engine_takes_over_what_a_dropped_handle_left,
+        persistence::silent_work_is_not_idleness_and_use_ends_a_sleep,
+        persistence::a_failed_guest_keeps_a_persistent_disk,
+        limits::an_out_of_memory_kill_names_the_flag,
+        setup::deferred_setup_can_be_mended_and_a_failed_service_is_an_event,
     }
     container {
         confinement::a_container_sees_nothing_of_the_host,
@@ -70,12 +82,17 @@ suite! {
         lifecycle::a_stopped_agent_is_silence_and_a_killed_one_is_failure,
         lifecycle::a_tree_of_any_depth_is_removed,
         lifecycle::bad_settings_leave_nothing_behind,
+        persistence::a_lifetime_ends_even_a_stopped_sandbox,
+        limits::ceilings_and_capacity_are_the_operators,
+        setup::a_failed_init_script_shows_its_output_and_leaves_its_record,
+        setup::destroying_a_pending_sandbox_ends_its_setup,
     }
     vm {
         confinement::a_guest_has_its_own_kernel_and_one_vsock_connection,
         recording::a_mount_that_is_not_watched_is_a_recorded_loss,
         recording::covering_proc_or_failing_an_exec_forges_no_command,
         lifecycle::a_frozen_agent_is_silence_and_does_not_outlast_a_timeout,
+        limits::a_full_disk_names_the_flag_and_still_boots,
         lifecycle::a_guest_panic_fails_only_its_own_sandbox,
         lifecycle::a_start_that_fails_halfway_leaves_nothing_behind,
     }

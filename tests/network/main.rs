@@ -4,6 +4,7 @@
 
 mod operator;
 mod policy;
+mod setup;
 mod transport;
 mod world;
 
@@ -41,6 +42,8 @@ suite! {
     transport::refusal_reset_and_half_close_pass_through,
     transport::slow_readers_get_every_byte_in_both_directions,
     transport::an_upload_that_is_cut_does_not_look_whole,
+    setup::a_clone_passes_an_allowlist_and_leaves_no_token,
+    setup::packages_come_from_the_images_registry_and_only_once,
     transport::a_server_that_never_closes_does_not_use_up_the_flows,
     transport::an_idle_connection_survives_a_pause_and_the_last_upload_a_destroy,
     transport::datagrams_go_both_ways_and_a_closed_port_says_so,
@@ -52,6 +55,7 @@ suite! {
     vm, Vm, ignore = "needs KVM",
     policy::full_mode_reaches_public_names_and_records_every_flow,
     policy::an_allowlist_refuses_the_rest_without_a_lookup,
+    setup::a_clone_passes_an_allowlist_and_leaves_no_token,
     transport::refusal_reset_and_half_close_pass_through,
     transport::slow_readers_get_every_byte_in_both_directions,
     transport::an_idle_connection_survives_a_pause_and_the_last_upload_a_destroy,

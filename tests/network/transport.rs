@@ -121,10 +121,10 @@ pub async fn an_idle_connection_survives_a_pause_and_the_last_upload_a_destroy(
     // A connection that lasts is on the record before it ends.
     let mut events = sandbox.events();
     while events.next().await.unwrap().unwrap().data["open"] != true {}
-    sandbox.pause().await.unwrap();
+    sandbox.sleep().await.unwrap();
     server.write_all(b"0123456789").unwrap();
     tokio::time::sleep(Duration::from_secs(2)).await;
-    sandbox.resume().await.unwrap();
+    sandbox.wake().await.unwrap();
 
     let received = thread::spawn(move || std::io::copy(&mut server, &mut std::io::sink()).unwrap());
     assert!(client.wait().await.unwrap().success());

@@ -4,6 +4,7 @@ mod cache;
 mod cargo;
 mod lab;
 mod packages;
+mod python;
 mod test;
 
 use std::collections::VecDeque;

@@ -30,6 +30,7 @@ pub fn for_tests() -> Packages {
         ("erofs-utils", "fsck.erofs"),
         ("iproute2", "ip"),
         ("openssl", "openssl"),
+        ("python3-pip", "pip3"),
         ("skopeo", "skopeo"),
         ("tshark", "tshark"),
         ("uidmap", "newuidmap"),

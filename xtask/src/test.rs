@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::cache::{self, Guest};
 use crate::cargo::{self, Executable};
 use crate::lab::{self, Lab};
-use crate::{Arguments, has_hardware_kvm, next_option, packages};
+use crate::{Arguments, has_hardware_kvm, next_option, packages, python};
 
 const THREADS: &str = "--test-threads=2";
 const LAB_OPTIONS: [&str; 4] = ["--memory", "8192", "--timeout", "2400"];
@@ -39,6 +39,7 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     let mut cargo = cargo::command();
     cargo.args(["test", "--workspace", "--no-fail-fast", "--"]).args(&suites.arguments);
     cargo.env("CAGED_CACHE", cache.dir()).env("CAGED_IMAGE_MIRROR", "none");
+    cargo.env("CAGED_TEST_SDK", python::install_sdk()?);
     let plain_passed = cargo.status()?.success();
 
     if !vm {

@@ -1,0 +1,13 @@
+//! The server, as its clients see it. Sandboxes here have no network, so nothing leaves loopback.
+
+#![expect(clippy::unwrap_used, reason = "a failed step fails the test")]
+
+mod access;
+mod fixture;
+mod plans;
+mod previews;
+mod record;
+mod sandboxes;
+mod sdk;
+mod settings;
+mod sockets;

@@ -1,0 +1,100 @@
+"""Drives the server at CAGED_API_URL with the published SDK."""
+
+import asyncio
+import os
+import unittest
+
+from caged import Caged, CagedAPIError
+from caged.types import EventPayload
+
+URL = os.environ["CAGED_API_URL"]
+client = Caged(api_key=os.environ["CAGED_API_KEY"], base_url=URL)
+
+
+class InSandbox(unittest.IsolatedAsyncioTestCase):
+    def setUp(self):
+        self.id = client.sandboxes.create(network_mode="none", env={"WHO": "sdk"}).id
+        self.addCleanup(client.sandboxes.destroy, self.id)
+
+    def sh(self, command):
+        result = client.sandboxes.exec(self.id, command)
+        self.assertEqual(result.exit_code, 0, result.output)
+        return result.output
+
+    def test_lifecycle(self):
+        self.assertIn(self.id, [sandbox.id for sandbox in client.sandboxes.list()])
+        client.sandboxes.pause(self.id)
+        self.assertEqual(client.sandboxes.get(self.id).status, "paused")
+        with self.assertRaisesRegex(CagedAPIError, "is paused"):
+            self.sh("true")
+        client.sandboxes.resume(self.id)
+        result = client.sandboxes.exec(self.id, "echo $WHO; exit 3")
+        self.assertEqual((result.output, result.exit_code, result.error), ("sdk\n", 3, None))
+        self.assertIn("exit 3", client.sandboxes.logs(self.id, tail=1)[0].message)
+
+    def test_ports(self):
+        listen = "$s = IO::Socket::INET->new(LocalPort => 8000, Listen => 1); fork or sleep"
+        self.sh(f"perl -MIO::Socket::INET -e '{listen}'")
+        [port] = client.sandboxes.ports(self.id)
+        self.assertEqual((port.port, port.state), (8000, "open"))
+        self.assertIn("-8000.localhost", port.url)
+
+    async def test_streaming(self):
+        command = "echo one; until [ -e go ]; do sleep 0.1; done; echo two; exit 4"
+        stream = await client.sandboxes.exec_stream(self.id, command)
+        self.assertEqual(await anext(stream), "one\n")
+        self.sh("touch go")
+        self.assertEqual((await stream.text(), stream.exit_code), ("two\n", 4))
+
+    async def test_terminal(self):
+        terminal = await client.sandboxes.terminal(self.id, rows=30, cols=90)
+        output, closed = [], asyncio.Event()
+        terminal.on_output(output.append)
+        terminal.on_close(closed.set)
+        await terminal.resize(40, 120)
+        await terminal.send("stty size; exit\n")
+        await asyncio.wait_for(closed.wait(), 120)
+        self.assertIn("40 120", "".join(output))
+
+    def test_files(self):
+        text = '{"a": "é"}\n'
+        client.files.write(self.id, "/workspace/src/a.json", text)
+        self.assertEqual(client.files.read(self.id, "/workspace/src/a.json"), text)
+        [entry] = client.files.list(self.id, "/workspace")
+        self.assertEqual((entry.path, entry.type), ("/workspace/src", "dir"))
+        self.assertIn("etc", [entry.name for entry in client.files.list(self.id)])
+        self.sh("git init -q; git add .; echo more >> src/a.json")
+        self.assertIn("+more", client.files.git_diff(self.id))
+
+    def test_sessions(self):
+        self.sh("echo hi > note")
+        calls = [EventPayload("tool_call", self.id, {"tool": "edit"})] * 1000
+        self.assertEqual(client.events.ingest(calls).accepted, 1000)
+        [session] = client.sessions.list_by_sandbox(self.id)
+        self.assertEqual(client.sessions.get(session.id).status, "active")
+        kinds = [event.type for event in client.sessions.replay(session.id)]
+        self.assertEqual((kinds[0], kinds.count("tool_call")), ("lifecycle", 1000))
+        summary = client.sessions.replay_summary(session.id)
+        self.assertEqual(summary.tools_used, ["edit"])
+        self.assertEqual(summary.files_modified, ["/workspace/note"])
+        self.assertGreater(summary.total_events, 1000)
+
+
+class Account(unittest.TestCase):
+    def test_keys(self):
+        made = client.account.create_key("sdk")
+        other = Caged(api_key=made["key"], base_url=URL)
+        self.assertIn(made["id"], [key.id for key in other.account.list_keys()])
+        client.account.revoke_key(made["id"])
+        with self.assertRaisesRegex(CagedAPIError, "revoked"):
+            other.account.list_keys()
+
+    def test_logins_and_plan(self):
+        self.assertEqual(client.account.list_sessions(), [])
+        self.assertEqual(client.billing.get_subscription().plan, "unlimited")
+        with self.assertRaisesRegex(CagedAPIError, "no payment processor"):
+            client.billing.create_checkout("pro")
+
+
+if __name__ == "__main__":
+    unittest.main()

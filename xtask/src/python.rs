@@ -1,0 +1,26 @@
+//! Installs the published SDK that the server is tested with.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+const REQUIREMENTS: &str = "tests/sdk/requirements.txt";
+
+/// Returns the folder for `PYTHONPATH`. It lies beside this program, and so goes with a clean.
+pub fn install_sdk() -> Result<PathBuf> {
+    let wanted = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(REQUIREMENTS);
+    let folder = env::current_exe()?.with_file_name("python-sdk");
+    let installed = folder.join("requirements.txt");
+    if fs::read(&installed).ok() != Some(fs::read(&wanted)?) {
+        eprintln!("Installing {REQUIREMENTS}");
+        let mut pip = Command::new("python3");
+        pip.args(["-m", "pip", "install", "--quiet", "--upgrade", "--target"]).arg(&folder);
+        let status =
+            pip.arg("--requirement").arg(&wanted).status().context("cannot run python3")?;
+        ensure!(status.success(), "pip cannot install {REQUIREMENTS}");
+        fs::copy(wanted, installed)?;
+    }
+    Ok(folder)
+}

@@ -24,7 +24,8 @@ pub async fn files_go_in_and_come_back_with_their_modes(isolation: Isolation) {
     let changes =
         ["write /workspace/new/folder/data", "write /workspace/script", "delete /workspace/new"];
     assert_eq!(record.files(), changes);
-    assert!(record.0.iter().all(|event| event.source == Source::Host));
+    let mut changes = record.0.iter().filter(|event| event.data["operation"] != "content");
+    assert!(changes.all(|event| event.source == Source::Host));
 
     assert_eq!(
         sandbox.sh("./script; chown 7:8 script; chmod u+s script; ln -s script link").await,

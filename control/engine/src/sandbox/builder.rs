@@ -260,7 +260,7 @@ impl SandboxBuilder {
         check::text("the working folder", &workdir)?;
         if !workdir.is_absolute() || workdir.to_str().is_none() {
             return Err(Error::Invalid(format!(
-                "the working folder {workdir:?} must be UTF-8, and start with /"
+                "the working folder {workdir:?} must start with /, and be UTF-8"
             )));
         }
         if let Some(name) = spec.summarised_folders.iter().find(|n| n.is_empty() || n.contains('/'))

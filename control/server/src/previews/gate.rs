@@ -84,7 +84,7 @@ impl Gate {
             (self.window, self.requests) = (Instant::now(), 0);
         }
         self.requests = self.requests.saturating_add(1);
-        (rate > 0 && self.requests > rate).then(|| WINDOW.saturating_sub(self.window.elapsed()))
+        (self.requests > rate).then(|| WINDOW.saturating_sub(self.window.elapsed()))
     }
 }
 
@@ -148,7 +148,7 @@ pub async fn admit(
         let is_ours =
             sent.as_ref().is_some_and(|sent| Some(fingerprint(sent)) == gate.authorization);
         let is_known = is_owner || cookies.contains(&fingerprint(&gate.guest_cookie));
-        (is_known, is_ours, if is_owner { None } else { gate.count(rate) })
+        (is_known, is_ours, if is_owner || rate == 0 { None } else { gate.count(rate) })
     });
     if let Some(wait) = wait {
         let why = "this shared link has had its requests for the minute";

@@ -62,6 +62,7 @@ pub(crate) fn examine(state: &State) -> Result<Vec<Check>> {
     if ids.is_ok() {
         let scratch = state.home.claim(&new_id("probe")?)?;
         let probed = caged_container::probe(&scratch.container());
+        scratch.remove()?;
         let probed =
             probed.map(|()| "containers can run".into()).map_err(|error| error.to_string());
         checks.push(check("namespaces", container_fault, probed));

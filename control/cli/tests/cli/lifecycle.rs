@@ -7,6 +7,13 @@ use tempfile::Builder;
 
 use crate::user::{Background, CONTAINER, User, eventually};
 
+/// A server that is killed when this is dropped.
+fn serve(user: &User) -> Background {
+    let server = Background::start(&mut user.caged(&["serve", "--listen", "127.0.0.1:0"]));
+    eventually(|| user.home().join("client.json").exists());
+    server
+}
+
 fn day_in_the_life(user: &User, isolation: &str) {
     let id = user.stdout(&["run", "--isolation", isolation, "--network", "none", "--name", "box"]);
     assert_eq!(id, format!("{}\n", user.json(&["list"])[0]["id"].as_str().unwrap()));
@@ -55,8 +62,7 @@ fn a_file_that_was_written_just_before_a_stop_is_whole() {
 #[test]
 fn after_the_server_is_killed_a_sandbox_starts_again_and_its_log_goes_on() {
     let user = User::new();
-    let server = Background::start(&mut user.caged(&["serve", "--listen", "127.0.0.1:0"]));
-    eventually(|| user.home().join("client.json").exists());
+    let server = serve(&user);
     user.stdout(&[&CONTAINER[..], &["--name", "box"]].concat());
     user.exec("echo kept > before");
     let mut logs = Background::start(&mut user.caged(&["logs", "-f", "--json"]));
@@ -76,6 +82,21 @@ fn after_the_server_is_killed_a_sandbox_starts_again_and_its_log_goes_on() {
         listed.map(|mut event| event["id"].take()).collect()
     };
     assert_eq!(ids(&log), ids(&user.stdout(&["replay", "box", "--json"])));
+}
+
+#[test]
+fn a_one_shot_run_fails_with_its_server_and_the_record_says_so() {
+    let user = User::new();
+    let server = serve(&user);
+    let mut run = Background::start(&mut user.sh(&["--network", "none"], "echo up; sleep 999"));
+    run.stdout_until("up\n");
+    drop(server);
+    assert_eq!(run.0.wait().unwrap().code(), Some(125));
+
+    eventually(|| user.json(&["sessions"])[0]["status"] == "failed" && user.sandbox_folders() == 0);
+    let replay = user.stdout(&["replay"]);
+    assert!(replay.contains("without stopping it") && replay.contains("sh #2: not seen to end"));
+    assert!(user.stdout(&["verify"]).contains("verifies"));
 }
 
 #[test]

@@ -4,6 +4,7 @@
 
 mod copy;
 mod exec;
+mod images;
 mod lifecycle;
 mod network;
 mod ports;

@@ -134,9 +134,9 @@ fn nothing_runs_on_after_sigint_and_then_sigkill() {
     signal(&child, Signal::KILL);
     child.wait().unwrap();
     eventually(|| !is_running());
-    eventually(|| user.json(&["sessions"])[0]["status"] == "failed" && user.sandbox_folders() == 0);
+    eventually(|| user.json(&["sessions"])[0]["status"] != "active" && user.sandbox_folders() == 0);
     let replay = user.stdout(&["replay"]);
-    assert!(replay.contains("without destroying it") && replay.contains("sh #2: not seen to end"));
+    assert!(replay.contains("sh #2: killed by signal 9") && replay.contains("destroyed"));
     assert!(user.stdout(&["verify"]).contains("verifies"));
 }
 
@@ -146,7 +146,8 @@ fn a_suspended_caged_stops_its_command_until_it_is_continued() {
     let mut command = user.sh(&["--name", "box"], "echo $$; read line; echo $line");
     let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
     let pid = read_until(child.stdout.as_mut().unwrap(), "\n");
-    let is_stopped = |status: String| status.contains("(stopped)");
+    let is_stopped =
+        |status: String| status.contains("(stopped)") || status.contains("(tracing stop)");
 
     signal(&child, Signal::TSTP);
     eventually(|| is_stopped(fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap()));
@@ -176,7 +177,7 @@ fn bad_input_gets_one_sentence_and_leaves_nothing() {
         (&["--env", "A"], "NAME=VALUE"),
         (&["--kernel", "/etc/passwd"], "vmlinux"),
         (&["--template", "ubuntu"], "choose from: minimal"),
-        (&["--template", "node-22"], "not supported yet"),
+        (&["--template", "debian:0"], "CAGED_IMAGE_MIRROR"),
         (&["--budget", "5"], "not supported yet"),
         (&["--network", "allowlist"], "--allowlist"),
         (&["--network", "none", "--allowlist", "a.test"], "leave --network out"),

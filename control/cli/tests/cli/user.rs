@@ -35,6 +35,8 @@ impl User {
     pub fn caged(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_caged"));
         command.args(args).env("CAGED_HOME", self.home());
+        // No test may reach a registry.
+        command.env("CAGED_IMAGE_MIRROR", "none");
         command.env_remove("CAGED_API_URL").env_remove("CAGED_API_KEY");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command

@@ -99,8 +99,9 @@ async fn list(client: &Client, json: bool, out: &mut impl Write) -> Result<()> {
     }
     let rows = images.into_iter().map(|image| {
         let digest = image.id.trim_start_matches("sha256:").chars().take(12).collect();
+        let name = Some(image.name).filter(|name| !name.is_empty());
         let size = HumanBytes(image.size_bytes).to_string();
-        [image.name, digest, size, text::local_time(&image.created_at)]
+        [text::or_dash(name), digest, size, text::local_time(&image.created_at)]
     });
     let when_empty = "there are no images; `caged image pull minimal` makes the default one";
     Ok(text::write_list(out, ["IMAGE", "DIGEST", "SIZE", "CREATED"], rows, when_empty)?)

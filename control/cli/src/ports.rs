@@ -68,6 +68,7 @@ fn open(link: &PreviewLink, out: &mut impl Write) -> Result<()> {
     let url = Url::parse(&link.url)?;
     ensure!(matches!(url.scheme(), "http" | "https"), "the server's link is not a web address");
     writeln!(out, "{url}")?;
+    out.flush()?;
     if io::stdout().is_terminal() && open::that_detached(url.as_str()).is_err() {
         text::say("no browser could be started; open this link within a minute");
     }

@@ -18,7 +18,7 @@ pub struct AllowArgs {
     /// Names, *.names, addresses or CIDR ranges, each with an optional :port
     #[arg(required = true, value_name = "HOST", value_delimiter = ',')]
     hosts: Vec<String>,
-    /// Take them off the list instead
+    /// Take them off the list instead; with the last one, the mode becomes none
     #[arg(long)]
     remove: bool,
     /// Allow these and nothing else, whatever the mode was
@@ -28,15 +28,16 @@ pub struct AllowArgs {
 
 pub async fn allow(client: &Client, args: &AllowArgs, out: &mut impl Write) -> Result<()> {
     let sandbox = client.sandbox(&args.id).await?;
-    let network =
-        SetNetwork { network_mode: "allowlist".into(), allowlist: new_list(&sandbox, args)? };
+    let allowlist = new_list(&sandbox, args)?;
+    let mode = if args.remove && allowlist.is_empty() { "none" } else { "allowlist" };
+    let network = SetNetwork { network_mode: mode.into(), allowlist };
     let sandbox = client.put(&["sandboxes", &sandbox.id, "network"]).json(&network).fetch().await?;
     Ok(text::write_line(out, &describe_network(&sandbox))?)
 }
 
 fn new_list(sandbox: &Sandbox, args: &AllowArgs) -> Result<Vec<String>> {
     let name = label(sandbox);
-    // A change of mode is never a side effect: it would cut work off, or open a closed sandbox.
+    // Adding a host must not cut off all others, or open a closed sandbox, unasked.
     let mut list = match sandbox.network_mode.as_str() {
         _ if args.only => Vec::new(),
         "allowlist" => sandbox.allowlist.clone(),

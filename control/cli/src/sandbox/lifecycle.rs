@@ -20,20 +20,29 @@ pub struct DestroyArgs {
 }
 
 pub async fn sleep(client: &Client, which: &str) -> Result<()> {
-    change(client, which, "pause", "is asleep until `caged wake`").await
+    change(client, which, "pause", "paused", "is asleep until `caged wake`").await
 }
 
 pub async fn wake(client: &Client, which: &str) -> Result<()> {
-    change(client, which, "resume", "is running").await
+    change(client, which, "resume", "running", "is running").await
 }
 
 pub async fn stop(client: &Client, which: &str) -> Result<()> {
-    change(client, which, "stop", "has stopped; `caged wake` starts it again, with its files").await
+    change(client, which, "stop", "stopped", "has stopped; `caged wake` starts it again").await
 }
 
-async fn change(client: &Client, which: &str, action: &str, outcome: &str) -> Result<()> {
+/// One that has the `goal` for its status already is left alone.
+async fn change(
+    client: &Client,
+    which: &str,
+    action: &str,
+    goal: &str,
+    outcome: &str,
+) -> Result<()> {
     let sandbox = client.sandbox(which).await?;
-    client.post(&["sandboxes", &sandbox.id, action]).send().await?;
+    if sandbox.status != goal || sandbox.wakes_on_use {
+        client.post(&["sandboxes", &sandbox.id, action]).send().await?;
+    }
     text::say(&format!("{} {outcome}", label(&sandbox)));
     Ok(())
 }

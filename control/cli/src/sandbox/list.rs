@@ -102,7 +102,6 @@ pub fn describe_isolation(isolation: &str) -> &str {
 
 pub fn describe_network(sandbox: &Sandbox) -> String {
     match sandbox.network_mode.as_str() {
-        "allowlist" if sandbox.allowlist.is_empty() => "allowlist, which is empty".to_owned(),
         "allowlist" => format!("allowlist: {}", sandbox.allowlist.join(", ")),
         mode => mode.to_owned(),
     }

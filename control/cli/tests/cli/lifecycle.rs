@@ -18,6 +18,7 @@ fn day_in_the_life(user: &User, isolation: &str) {
     let id = user.stdout(&["run", "--isolation", isolation, "--network", "none", "--name", "box"]);
     assert_eq!(id, format!("{}\n", user.json(&["list"])[0]["id"].as_str().unwrap()));
     user.exec("echo kept > note");
+    user.stdout(&["wake", "box"]);
     user.stdout(&["sleep", "box"]);
     assert_eq!(user.status(), "paused");
     assert!(user.error(&["exec", "box", "true"]).contains("wake"));

@@ -76,32 +76,30 @@ fn an_unusable_proxy_stops_only_a_sandbox_with_a_network() {
 }
 
 #[test]
-fn allow_changes_the_list_of_a_running_sandbox_but_never_its_mode() {
-    caged_netns::test(
-        "network::allow_changes_the_list_of_a_running_sandbox_but_never_its_mode",
-        || {
-            let server = TcpListener::bind((caged_netns::PUBLIC, 80)).unwrap();
-            std::thread::spawn(move || {
-                for mut connection in server.incoming().flatten() {
-                    let _ = connection.read(&mut [0; 999]);
-                    let _ = connection.write_all(b"HTTP/1.1 204 No Content\r\n\r\n");
-                }
-            });
-            let (user, host) = (User::new(), &caged_netns::PUBLIC.to_string());
-            let reaches = || {
-                let curl = user.caged(&["exec", "--", "curl", "-sf", host]).output();
-                curl.unwrap().status.success()
-            };
-            user.stdout(&["run", "--isolation", "container", "--name", "box"]);
-            assert!(user.error(&["allow", "box", "a.test"]).contains("--only") && reaches());
+fn allow_changes_what_a_running_sandbox_reaches() {
+    caged_netns::test("network::allow_changes_what_a_running_sandbox_reaches", || {
+        let server = TcpListener::bind((caged_netns::PUBLIC, 80)).unwrap();
+        std::thread::spawn(move || {
+            for mut connection in server.incoming().flatten() {
+                let _ = connection.read(&mut [0; 999]);
+                let _ = connection.write_all(b"HTTP/1.1 204 No Content\r\n\r\n");
+            }
+        });
+        let (user, host) = (User::new(), &caged_netns::PUBLIC.to_string());
+        let reaches = || {
+            let curl = user.caged(&["exec", "--", "curl", "-sf", host]).output();
+            curl.unwrap().status.success()
+        };
+        user.stdout(&["run", "--isolation", "container", "--name", "box"]);
+        assert!(user.error(&["allow", "box", "a.test"]).contains("--only") && reaches());
 
-            user.stdout(&["allow", "box", "--only", "a.test"]);
-            assert!(!reaches());
-            let list = user.stdout(&["allow", "box", host]);
-            assert!(list == format!("allowlist: a.test, {host}\n") && reaches(), "{list}");
-            user.stdout(&["allow", "box", "--remove", host]);
-            assert!(!reaches());
-            assert!(user.error(&["allow", "box", "--remove", host]).contains("is not an entry"));
-        },
-    );
+        user.stdout(&["allow", "box", "--only", "a.test"]);
+        assert!(!reaches());
+        let list = user.stdout(&["allow", "box", host]);
+        assert!(list == format!("allowlist: a.test, {host}\n") && reaches(), "{list}");
+        user.stdout(&["allow", "box", "--remove", host]);
+        assert!(!reaches());
+        assert!(user.error(&["allow", "box", "--remove", host]).contains("is not an entry"));
+        assert_eq!(user.stdout(&["allow", "box", "--remove", "a.test"]), "none\n");
+    });
 }

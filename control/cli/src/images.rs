@@ -14,7 +14,7 @@ use reqwest::Body;
 use tokio::sync::oneshot;
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
-use crate::client::Client;
+use crate::client::{Client, Unreachable, problem_code};
 use crate::progress::ProgressLine;
 use crate::text;
 
@@ -133,15 +133,24 @@ async fn import(
         has_failed.unwrap_or(true).then(|| Err(io::ErrorKind::UnexpectedEof.into()))
     });
     let body = Body::wrap_stream(ReaderStream::with_capacity(theirs, CHUNK).chain(ending));
-    let request = client.post(&["images", "import"]).query("name", name).body(body);
+    let request = || client.post(&["images", "import"]).query("name", name);
     let imported = async {
         tokio::select! {
             biased;
             Ok(error) = failed => Err(error).context(unreadable),
-            image = request.watch(progress) => image,
+            image = request().body(body).watch(progress) => image,
         }
     };
-    progress.during(imported).await
+    match progress.during(imported).await {
+        // A server that refuses us hangs up while we still send, and its reason is lost.
+        Err(error) if error.is::<Unreachable>() => match request().send().await {
+            Err(why) if matches!(problem_code(&why), Some("forbidden" | "unauthorized")) => {
+                Err(why)
+            }
+            _ => Err(error),
+        },
+        imported => imported,
+    }
 }
 
 fn write_archive(path: &Path, to: &mut impl Write) -> io::Result<()> {

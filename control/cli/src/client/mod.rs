@@ -13,7 +13,7 @@ use caged_api::Sandbox;
 use reqwest::{Method, redirect};
 
 pub use self::process::{Control, Exit, Process};
-pub use self::request::{Request, problem_code};
+pub use self::request::{Request, Unreachable, problem_code};
 use self::server::Server;
 pub use self::socket::{Frame, Receiver, Sender};
 pub use self::streams::Lease;

@@ -105,14 +105,15 @@ impl<'a> Request<'a> {
 
 /// A request that got no answer.
 #[derive(Debug)]
-pub(super) struct Unreachable {
+pub struct Unreachable {
     message: String,
     /// If so, waiting does not mend it.
-    pub is_tls: bool,
+    pub(super) is_tls: bool,
 }
 
 impl Unreachable {
     fn new(server: &Server, error: reqwest::Error) -> Self {
+        let what = if error.is_connect() { "cannot reach" } else { "no answer came from" };
         let error = anyhow::Error::new(error);
         let is_tls = error.chain().any(is_from_tls);
         let mend = match server.origin {
@@ -122,7 +123,7 @@ impl Unreachable {
             Origin::Argument => "check the address",
             Origin::Local => "server.log, in the state folder, may say why",
         };
-        Self { message: format!("cannot reach {server}: {}; {mend}", error.root_cause()), is_tls }
+        Self { message: format!("{what} {server}: {}; {mend}", error.root_cause()), is_tls }
     }
 }
 

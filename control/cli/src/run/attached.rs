@@ -137,7 +137,7 @@ async fn forward(
                 let is_unheard = control.has_unheard_signal() && !control.has_ended();
                 ensure!(
                     !is_unheard || control.is_held_up(),
-                    "the sandbox's agent does not answer, so the signal ends the run"
+                    "the sandbox is asleep or its agent does not answer, so the signal ends the run"
                 );
                 deadline = is_unheard.then(|| Instant::now() + AGENT_PATIENCE);
                 continue;

@@ -50,6 +50,9 @@ fn client_commands_need_only_an_address_and_a_key() {
     assert_eq!(caged(&[&CONTAINER[..], &["--", "echo", "once"]].concat()), "once\n");
     assert!(caged(&["verify"]).contains("verifies"));
     assert!(fail(&mut pair.caged(&key, &["run", "--pcap", "a"])).contains("the local server"));
+    let mut import = pair.caged(&key, &["image", "import", "-", "--name", "a"]);
+    let refusal = fail(with_input(&mut import, vec![0; 32 << 20]));
+    assert!(refusal.contains("import an image"), "{refusal}");
     assert!(!pair.client.home().exists());
 }
 

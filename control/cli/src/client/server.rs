@@ -22,6 +22,12 @@ pub const POLL: Duration = Duration::from_millis(3);
 /// How long that may take. Both deal with every sandbox.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
+/// How long a server that has just taken the lock may leave its forerunner's address in place.
+const STALE: Duration = Duration::from_secs(2);
+
+/// How long an address gets to answer, before the file is read again.
+const GREETING: Duration = Duration::from_secs(10);
+
 #[derive(Clone)]
 pub struct Server {
     url: Url,
@@ -132,13 +138,18 @@ pub fn saved() -> Result<Option<Server>> {
 
 /// The state folder's server, if one runs. One that is starting or stopping is waited for.
 pub async fn running_locally() -> Result<Option<Client>> {
-    let (home, deadline) = (home::path()?, Instant::now() + PATIENCE);
+    let (home, began, mut distrusted) = (home::path()?, Instant::now(), None);
     while is_locked(&home.join(SERVER_LOCK))? {
-        match greet(&home).await {
+        let error = match greet(&home).await {
             Ok(client) => return Ok(Some(client)),
-            Err(error) if Instant::now() > deadline || is_lasting(&error) => return Err(error),
-            Err(_) => tokio::time::sleep(POLL).await,
+            Err(error) => error,
+        };
+        // Waiting mends no certificate, but the first tries may have gone to a stale address.
+        distrusted = is_tls(&error).then(|| distrusted.unwrap_or_else(Instant::now));
+        if began.elapsed() > PATIENCE || distrusted.is_some_and(|since| since.elapsed() > STALE) {
+            return Err(error);
         }
+        tokio::time::sleep(if distrusted.is_some() { STALE / 10 } else { POLL }).await;
     }
     Ok(None)
 }
@@ -149,14 +160,14 @@ async fn greet(home: &Path) -> Result<Client> {
     let file = read(&path).with_context(|| format!("cannot use {}", path.display()))?;
     let file = file.context("the local server does not become ready; see its server.log")?;
     let client = Client::new(Server::from_file(&file, Origin::Local)?)?;
-    client.health().timeout(PATIENCE).fetch::<Health>().await?;
+    client.health().timeout(GREETING).fetch::<Health>().await?;
     // The file may have been a dead server's, and its port someone else's by now.
     let is_current = read(&path)? == Some(file) && is_locked(&home.join(SERVER_LOCK))?;
     ensure!(is_current, "the local server keeps changing");
     Ok(client)
 }
 
-fn is_lasting(error: &anyhow::Error) -> bool {
+fn is_tls(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Unreachable>().is_some_and(|error| error.is_tls)
 }
 

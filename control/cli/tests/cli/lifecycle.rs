@@ -136,6 +136,22 @@ fn a_dead_servers_address_gets_no_request() {
 }
 
 #[test]
+fn a_stale_address_that_fails_tls_does_not_hide_the_next_server() {
+    let (other, user) = (User::with_box(&[]), User::new());
+    let file = fs::read_to_string(other.home().join("client.json")).unwrap();
+    fs::create_dir(user.home()).unwrap();
+    fs::write(user.home().join("client.json"), file.replace("http:", "https:")).unwrap();
+    // As a server does just before it replaces the file.
+    let lock = fs::File::create(user.home().join("server.lock")).unwrap();
+    lock.lock().unwrap();
+    let list = user.caged(&["list", "--json"]).spawn().unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    fs::remove_file(user.home().join("client.json")).unwrap();
+    lock.unlock().unwrap();
+    assert_eq!(list.wait_with_output().unwrap().stdout, b"[]\n");
+}
+
+#[test]
 fn logs_show_the_last_events_with_their_commands_named() {
     let user = User::with_box(&[]);
     user.stdout(&["exec", "--", "touch", "a\x1b[2J"]);

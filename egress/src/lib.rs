@@ -65,6 +65,7 @@ pub struct Egress {
     policy: Option<watch::Sender<Policy>>,
     thread: Option<JoinHandle<()>>,
     uploads: Arc<()>,
+    connections: Arc<()>,
 }
 
 /// What all of one guest's flows share, on its thread.
@@ -77,6 +78,8 @@ struct Context {
     resolver: Resolver,
     /// Each connection holds a clone for as long as the guest may have more to send on it.
     uploads: Weak<()>,
+    /// And one of this, for as long as it is relayed.
+    connections: Weak<()>,
 }
 
 impl Egress {
@@ -84,24 +87,29 @@ impl Egress {
     pub fn start(setup: Setup) -> io::Result<Self> {
         let (policy, policies) = watch::channel(setup.policy.clone());
         let sink = Arc::clone(&setup.sink);
-        let uploads = Arc::new(());
-        let uploading = Arc::downgrade(&uploads);
+        let (uploads, connections) = (Arc::new(()), Arc::new(()));
+        let counters = [&uploads, &connections].map(Arc::downgrade);
         let thread = thread::Builder::new().name("caged-egress".into()).spawn(move || {
             // With this thread gone the guest reaches nothing, which the record should explain.
             match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                serve(setup, policies, uploading)
+                serve(setup, policies, counters)
             })) {
                 Ok(Ok(())) => {}
                 Ok(Err(error)) => sink.failed(&format!("the network has stopped: {error}")),
                 Err(_) => sink.failed("the network has stopped after an internal error"),
             }
         })?;
-        Ok(Self { policy: Some(policy), thread: Some(thread), uploads })
+        Ok(Self { policy: Some(policy), thread: Some(thread), uploads, connections })
     }
 
     /// Whether a connection has yet to pass on the end of what the guest sends.
     pub fn is_uploading(&self) -> bool {
         Arc::strong_count(&self.uploads) > 1
+    }
+
+    /// Whether a connection has yet to end in both directions.
+    pub fn is_connected(&self) -> bool {
+        Arc::strong_count(&self.connections) > 1
     }
 
     /// Changes what the guest may reach. Flows that the new policy refuses are reset.
@@ -122,7 +130,11 @@ impl Drop for Egress {
     }
 }
 
-fn serve(setup: Setup, mut policy: watch::Receiver<Policy>, uploads: Weak<()>) -> io::Result<()> {
+fn serve(
+    setup: Setup,
+    mut policy: watch::Receiver<Policy>,
+    [uploads, connections]: [Weak<()>; 2],
+) -> io::Result<()> {
     let Setup { frames, hostname, settings, capture, sink, .. } = setup;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -130,8 +142,16 @@ fn serve(setup: Setup, mut policy: watch::Receiver<Policy>, uploads: Weak<()>) -
         .thread_name("caged-resolver")
         .build()?;
     let (names, resolver) = Default::default();
-    let context =
-        Context { hostname, policy: policy.clone(), settings, sink, names, resolver, uploads };
+    let context = Context {
+        hostname,
+        policy: policy.clone(),
+        settings,
+        sink,
+        names,
+        resolver,
+        uploads,
+        connections,
+    };
     let flows = tokio::task::LocalSet::new();
     let result = flows.block_on(&runtime, async {
         tokio::select! {

@@ -107,6 +107,7 @@ pub async fn packages_come_from_the_images_registry_and_only_once(isolation: Iso
     assert!(matches!(error, Err(Error::Setup { .. })), "{error:?}");
     let first = listed().package("npm:tool").create().await.unwrap();
     assert!(sh(&first, "tool; curl -s registry.test").await.starts_with("installed\nCaged"));
+    assert_eq!(engine.sandbox_info("last").await.unwrap().id, first.id());
     let second = new().network(Network::None).package("npm:tool").create().await.unwrap();
     assert_eq!(sh(&second, "tool").await, "installed\n");
     assert_eq!(requests.all(), ["/missing", "/tool"]);

@@ -161,3 +161,27 @@ messages! {
         Unknown,
     }
 }
+
+/// Takes the text for a terminal's frame: all but a last character that is not whole yet.
+pub fn take_text(bytes: &mut Vec<u8>) -> String {
+    let tail = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
+    let may_go_on = str::from_utf8(tail).is_err_and(|error| error.error_len().is_none());
+    let rest = bytes.split_off(bytes.len() - if may_go_on { tail.len() } else { 0 });
+    String::from_utf8_lossy(&std::mem::replace(bytes, rest)).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::take_text;
+
+    #[test]
+    fn a_character_is_never_split_and_a_wrong_byte_is_never_held() {
+        let mut held = Vec::new();
+        let pieces: [&[u8]; 4] = [b"a\xf0\x9f", b"\xa6", b"\x80b\xff", b"\xc3"];
+        let texts = pieces.map(|piece| {
+            held.extend(piece);
+            take_text(&mut held)
+        });
+        assert_eq!(texts, ["a", "", "\u{1f980}b\u{fffd}", ""]);
+    }
+}

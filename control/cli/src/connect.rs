@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use caged_api::narration::quoted;
-use caged_api::{TerminalReport, TerminalRequest};
+use caged_api::{TerminalReport, TerminalRequest, take_text};
 use clap::Args;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 
@@ -131,14 +131,6 @@ async fn follow_signals(sender: &Sender, signals: &mut Signals, raw_mode: &RawMo
     }
 }
 
-/// Takes all but the start of a character that has yet to arrive whole.
-fn take_text(bytes: &mut Vec<u8>) -> String {
-    let last = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
-    let is_unfinished = str::from_utf8(last).is_err_and(|error| error.error_len().is_none());
-    let end = bytes.len() - if is_unfinished { last.len() } else { 0 };
-    String::from_utf8_lossy(bytes.drain(..end).as_slice()).into_owned()
-}
-
 /// The character, in lower case, that is typed with Ctrl.
 #[derive(Clone, Copy)]
 struct DetachKey(u8);
@@ -165,14 +157,6 @@ impl DetachKey {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_character_that_is_split_between_reads_arrives_whole() {
-        let mut bytes = b"a\xff\xe2\x82".to_vec();
-        assert_eq!(take_text(&mut bytes), "a\u{fffd}");
-        bytes.push(0xac);
-        assert_eq!((take_text(&mut bytes), bytes), ("€".into(), vec![]));
-    }
 
     #[test]
     fn the_detach_key_is_found_in_every_notation() {

@@ -49,7 +49,7 @@ pub async fn translate(
         ("GET", "/v1/sessions/{id}/replay/summary") => summary,
         ("GET", "/v1/sandboxes/{id}/files/content") => |text| text,
         ("GET", "/v1/sandboxes/{id}/files") => |files| each(&files, file),
-        ("GET", "/v1/sandboxes/{id}/git/diff") => diff,
+        ("GET", "/v1/sandboxes/{id}/git/diff") => |changes| diff(&changes),
         ("GET", "/v1/sandboxes/{id}/ports") => |ports| each(&ports, port),
         ("GET", "/v1/account/keys") => |keys| each(&keys, key),
         ("POST", "/v1/account/keys") => |new| merged(key(&new["info"]), new),
@@ -93,7 +93,7 @@ fn file(it: &Value) -> Value {
     })
 }
 
-fn diff(it: Value) -> Value {
+fn diff(it: &Value) -> Value {
     [&it["staged_diff"], &it["diff"]]
         .into_iter()
         .filter_map(Value::as_str)

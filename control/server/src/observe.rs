@@ -77,7 +77,7 @@ pub async fn observe(State(app): State<Arc<App>>, request: Request, next: Next) 
     let began = Instant::now();
     let response = next.run(request).instrument(span.clone()).await;
     let (status, seconds) = (response.status().as_u16(), began.elapsed().as_secs_f64());
-    app.metrics.latency.get_or_create(&[route.clone()]).observe(seconds);
+    app.metrics.latency.get_or_create(std::array::from_ref(&route)).observe(seconds);
     app.metrics.requests.get_or_create(&[route, ("status", status.to_string())]).inc();
     span.in_scope(|| tracing::info!(status, seconds, "answered"));
     response

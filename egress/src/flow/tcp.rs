@@ -45,7 +45,7 @@ pub async fn serve_tcp(context: Rc<Context>, knock: Knock) {
     };
     report.note(|event| event.address = server.peer_addr().ok());
 
-    let guest = knock.accept();
+    let (guest, _connected) = (knock.accept(), context.connections.upgrade());
     let relay = Relay::new(&context, &guest, &server, &inspector, &report);
     let relayed = tokio::select! {
         relayed = while_allowed(&context, judge, relay.run()) => relayed,

@@ -78,7 +78,7 @@ pub struct SandboxFlags {
     // Caged's other clients know these. The server's refusal tells a gap from a typing error.
     #[arg(long, hide = true, value_delimiter = ',')]
     pub agents: Option<Vec<String>>,
-    #[arg(long, hide = true, value_parser = dollars)]
+    #[arg(long, hide = true, value_parser = caged_notation::dollars)]
     pub budget: Option<f64>,
     #[arg(long, hide = true, value_delimiter = ',')]
     pub secrets: Option<Vec<String>>,
@@ -193,11 +193,6 @@ impl IntoIterator for Variables {
 
 fn cpus(text: &str) -> Result<u32, &'static str> {
     text.parse().map_err(|_| "give a whole number from 1 to 8")
-}
-
-fn dollars(text: &str) -> Result<f64, &'static str> {
-    let amount = text.trim_start_matches('$').parse().ok();
-    amount.filter(|amount: &f64| amount.is_finite()).ok_or("give an amount of dollars, as in 5")
 }
 
 #[cfg(test)]

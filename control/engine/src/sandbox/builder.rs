@@ -28,8 +28,8 @@ pub struct SandboxBuilder {
     pub(super) name: Option<String>,
     pub(super) isolation: Isolation,
     pub(super) template: String,
-    /// What to boot instead of looking the template up.
-    pub(super) image: Option<caged_images::Image>,
+    /// The sandbox whose packages this one installs, and the image to add them to.
+    pub(super) installs_for: Option<(String, caged_images::Image)>,
     pub(super) size: Size,
     pub(super) network: Option<Network>,
     pub(super) pcap: Option<PathBuf>,
@@ -50,7 +50,7 @@ impl SandboxBuilder {
             name: None,
             isolation: Isolation::Vm,
             template: DEFAULT_TEMPLATE.into(),
-            image: None,
+            installs_for: None,
             size: Size { cpus: 2, memory_mib: 512, disk_gib: 5 },
             network: None,
             pcap: None,

@@ -53,6 +53,7 @@ impl PendingSandbox {
             network,
             workdir: builder.resolved_workdir(),
             repo: builder.repo.as_ref().map(|repo| repo.public_url()).transpose()?,
+            installs_for: builder.installs_for.as_ref().map(|(id, _)| id.clone()),
             idle_timeout: builder.idle_timeout,
             notices,
             created_at,
@@ -98,8 +99,8 @@ impl PendingSandbox {
         let Self { sandbox, builder, operator, mut memory } = self;
         let (state, name) = (Arc::clone(&builder.engine.state), builder.template.clone());
         let progress = Arc::clone(&builder.engine.progress);
-        let mut image = match builder.image.clone() {
-            Some(image) => image,
+        let mut image = match builder.installs_for.clone() {
+            Some((_, image)) => image,
             None => {
                 let report = progress::for_images(Arc::clone(&progress));
                 let pull = move || state.cache.image(&name, &report).map_err(Error::image);

@@ -86,6 +86,8 @@ pub struct SandboxInfo {
     pub workdir: PathBuf,
     /// The repository that it cloned, without any credentials.
     pub repo: Option<String>,
+    /// The sandbox whose packages it installs, if the engine made it for that.
+    pub installs_for: Option<String>,
     /// How long it may be idle before it sleeps.
     pub idle_timeout: Option<Duration>,
     /// Where it is less than was asked for: a fallback, or a limit that this host cannot enforce.

@@ -141,18 +141,20 @@ impl Run {
         };
         let unasked = || Failure::Protocol("a stop that nobody asked for".into());
         let outcome = outcome.and_then(|()| self.is_ending().then_some(()).ok_or_else(unasked));
-        let uploading = || {
-            lock(&self.resources)
-                .as_ref()
-                .and_then(|held| held.egress.as_ref())
-                .is_some_and(Egress::is_uploading)
-        };
-        let give_up = Instant::now() + UPLOAD_PATIENCE;
-        while outcome.is_ok() && uploading() && Instant::now() < give_up {
-            tokio::time::sleep(Duration::from_millis(2)).await;
+        if outcome.is_ok() {
+            self.let_drain(Egress::is_uploading, UPLOAD_PATIENCE).await;
         }
         // `end` tries again to close the session, and has a caller to tell.
         let _ = blocking(move || self.finish(outcome.err().as_ref(), || driver.finish())).await;
+    }
+
+    /// Waits, for at most `patience`, until its network is no longer `busy`.
+    pub async fn let_drain(&self, busy: fn(&Egress) -> bool, patience: Duration) {
+        let is_busy = || lock(&self.resources).as_ref()?.egress.as_ref().map(busy);
+        let give_up = Instant::now() + patience;
+        while is_busy() == Some(true) && Instant::now() < give_up {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
     }
 
     /// Returns whether the disk is to be kept.

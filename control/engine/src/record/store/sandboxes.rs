@@ -6,6 +6,9 @@ use super::{IN_SCOPE, Scope, Store, clamp};
 use crate::SandboxInfo;
 use crate::error::{Error, Result};
 
+/// Holds for those that a caller made. The engine's own are found only by id, or while they exist.
+const ASKED_FOR: &str = "info ->> 'installs_for' IS NULL";
+
 impl Store {
     pub fn save_sandbox(&self, info: &SandboxInfo) -> Result<()> {
         let sql = "INSERT INTO sandboxes (id, account, member, name, state, info)
@@ -27,8 +30,8 @@ impl Store {
     /// The newest, or the newest with this id or name. Of those, one that still exists comes first.
     pub fn sandbox(&self, scope: &Scope, which: Option<&str>) -> Result<Option<SandboxInfo>> {
         let filter = match which {
-            Some(_) => "(id = ?3 OR name = ?3) ORDER BY state = 'destroyed', number DESC",
-            None => "?3 IS NULL ORDER BY number DESC",
+            Some(_) => "(id = ?3 OR name = ?3) ORDER BY state = 'destroyed', number DESC".into(),
+            None => format!("?3 IS NULL AND {ASKED_FOR} ORDER BY number DESC"),
         };
         let filter = format!("{IN_SCOPE} AND {filter} LIMIT 1");
         Ok(self.select_sandboxes(&filter, params![scope.account, scope.member, which])?.pop())
@@ -42,7 +45,7 @@ impl Store {
 
     /// The newest first.
     pub fn sandboxes(&self, scope: &Scope, offset: u64, limit: u32) -> Result<Vec<SandboxInfo>> {
-        let filter = format!("{IN_SCOPE} ORDER BY number DESC LIMIT ?3 OFFSET ?4");
+        let filter = format!("{IN_SCOPE} AND {ASKED_FOR} ORDER BY number DESC LIMIT ?3 OFFSET ?4");
         self.select_sandboxes(&filter, params![scope.account, scope.member, limit, clamp(offset)])
     }
 

@@ -6,6 +6,9 @@ mod services;
 mod step;
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use caged_egress::Egress;
 
 pub use self::packages::{check_package, with_packages};
 pub use self::repo::Repo;
@@ -20,6 +23,9 @@ use crate::{Network, Progress};
 const REGISTRIES: &str = include_str!("registries.sh");
 
 const MAX_REGISTRIES: usize = 32;
+
+/// How long servers get to close what set-up left open. Cutting that would be recorded as denials.
+const CLOSING_PATIENCE: Duration = Duration::from_secs(2);
 
 type Report<'a> = &'a (dyn Fn(Progress<'_>) + Send + Sync);
 
@@ -93,6 +99,7 @@ impl Sandbox {
         let narrowing = Narrowing(Some(Arc::clone(run)));
         run.set_policy(wider, Some("for set-up")).await?;
         let outcome = work.await;
+        run.let_drain(Egress::is_connected, CLOSING_PATIENCE).await;
         outcome.and(narrowing.now().await)
     }
 }

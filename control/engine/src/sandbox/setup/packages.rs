@@ -91,7 +91,8 @@ fn installer(
     let Spec { kernel, start_timeout, heartbeat_timeout, .. } = builder.spec.clone();
     let user = Some("0".to_owned());
     let spec = Spec { kernel, start_timeout, heartbeat_timeout, user, ..Spec::default() };
-    let fresh = SandboxBuilder { spec, image: Some(base.clone()), ..builder.engine.sandbox() };
+    let installs_for = Some((info.id.clone(), base.clone()));
+    let fresh = SandboxBuilder { spec, installs_for, ..builder.engine.sandbox() };
     let fresh = fresh.template(&info.template).isolation(info.isolation).cpus(info.cpus);
     let memory = info.memory_mib.max(MEMORY_MIB.min(operator.limits.memory_mib));
     fresh.memory_mib(memory).disk_gib(info.disk_gib).network(info.network.clone())

@@ -82,7 +82,7 @@ pub async fn a_clone_passes_an_allowlist_and_leaves_no_token(isolation: Isolatio
 
 /// It stands for npm, and is set to use a registry of its own.
 const NPM: &str = r#"#!/bin/sh
-[ "$1" = config ] && exec echo http://registry.test/
+[ "$1" = config ] && exec echo "${NPM_CONFIG_REGISTRY:-http://registry.test/}"
 for name; do :; done
 curl -sf -o "/usr/local/bin/$name" "http://registry.test/$name" && chmod +x "/usr/local/bin/$name"
 "#;
@@ -112,7 +112,9 @@ pub async fn packages_come_from_the_images_registry_and_only_once(isolation: Iso
     assert_eq!(sh(&second, "tool").await, "installed\n");
     assert_eq!(requests.all(), ["/missing", "/tool"]);
 
-    let third = listed().init_script("npm install tool").create().await.unwrap();
+    let third = listed().env("NPM_CONFIG_REGISTRY", "http://other.test/");
+    let third =
+        third.init_script("npm install tool; ! curl -f other.test/tool").create().await.unwrap();
     assert_eq!(sh(&third, "tool").await, "installed\n");
     let cut_off = new().network(Network::None).init_script("npm install tool").create().await;
     assert!(matches!(cut_off, Err(Error::Setup { .. })), "{cut_off:?}");

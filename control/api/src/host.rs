@@ -5,8 +5,8 @@ use crate::messages;
 /// The file in the state folder that holds a [`ClientFile`] once a server is ready.
 pub const CLIENT_FILE: &str = "client.json";
 
-/// The file in the state folder that a server keeps locked. Without that lock, the address in
-/// [`CLIENT_FILE`] may be anyone's by now.
+/// The file in the state folder that a server keeps locked, with its process id. Without that lock,
+/// the address in [`CLIENT_FILE`] may be anyone's by now.
 pub const SERVER_LOCK: &str = "server.lock";
 
 messages! {

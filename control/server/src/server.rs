@@ -4,6 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
+use std::process;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -119,11 +120,15 @@ impl Server {
 
 async fn lock_home(home: &Path) -> Result<File, Error> {
     let failed = || Error::io(format!("lock {}", home.join(SERVER_LOCK).display()));
-    let lock = File::create(home.join(SERVER_LOCK)).map_err(failed())?;
+    let lock = File::options().create(true).append(true).open(home.join(SERVER_LOCK));
+    let mut lock = lock.map_err(failed())?;
     // A client that looks for a server holds it for a moment, but shared.
     for _ in 0..100 {
         match lock.try_lock() {
-            Ok(()) => return Ok(lock),
+            Ok(()) => {
+                let named = lock.set_len(0).and_then(|()| writeln!(lock, "{}", process::id()));
+                return named.map(|()| lock).map_err(failed());
+            }
             Err(TryLockError::Error(error)) => return Err(failed()(error)),
             Err(TryLockError::WouldBlock) if lock.try_lock_shared().is_err() => break,
             Err(TryLockError::WouldBlock) => lock.unlock().map_err(failed())?,

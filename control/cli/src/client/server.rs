@@ -171,7 +171,7 @@ fn is_tls(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Unreachable>().is_some_and(|error| error.is_tls)
 }
 
-fn is_locked(path: &Path) -> Result<bool> {
+pub fn is_locked(path: &Path) -> Result<bool> {
     match File::open(path).map_err(TryLockError::Error).and_then(|file| file.try_lock_shared()) {
         Ok(()) => Ok(false),
         Err(TryLockError::WouldBlock) => Ok(true),

@@ -1,6 +1,6 @@
 //! `caged serve`.
 
-use std::fs::File;
+use std::fs;
 use std::io::{self, IsTerminal};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -10,11 +10,12 @@ use caged::{Engine, Isolation};
 use caged_api::SERVER_LOCK;
 use caged_server::{Options, Server, parse_address};
 use clap::Args;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::io::Errno;
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 
-use crate::client::server::{POLL, running_locally};
+use crate::client::server::{POLL, is_locked, running_locally};
 use crate::{home, text};
 
 /// Longer than any sandbox gets to stop.
@@ -38,7 +39,7 @@ pub struct ServeArgs {
 
 pub fn serve(args: &ServeArgs) -> Result<()> {
     if args.stop {
-        return crate::block_on(stop(false));
+        return crate::block_on(stop());
     }
     // Each connection takes a descriptor, and a sandbox gets only a share of those allowed.
     let most = getrlimit(Resource::Nofile).maximum;
@@ -57,7 +58,7 @@ async fn run(&ServeArgs { listen, isolation, on_demand, .. }: &ServeArgs) -> Res
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     if !on_demand {
         // If it stays, the lock says so.
-        let _ = stop(true).await;
+        let _ = ask_idle_server_to_stop().await;
     }
     let server =
         match Server::start(Engine::open()?, Options { listen, isolation, on_demand }).await {
@@ -88,20 +89,35 @@ fn start_log(on_demand: bool) -> Result<()> {
     Ok(())
 }
 
-async fn stop(if_idle: bool) -> Result<()> {
-    match running_locally().await? {
-        Some(client) => {
-            let asked = client.post(&["server", "stop"]).query("if_idle", if_idle).send().await;
-            // It may be gone before it has answered.
-            if let Some(refusal) = asked.err().filter(|error| error.is::<caged_api::Problem>()) {
-                return Err(refusal);
-            }
-        }
-        None if if_idle => return Ok(()),
-        None => text::say("no server runs for this state folder"),
+/// Has a server that a client started, and that runs nothing, make way.
+async fn ask_idle_server_to_stop() -> Result<()> {
+    if let Some(client) = running_locally().await? {
+        let asked = client.post(&["server", "stop"]).query("if_idle", true).send().await;
+        // It may be gone before it has answered.
+        ensure!(!asked.is_err_and(|error| error.is::<caged_api::Problem>()), "it is in use");
+        await_exit().await?;
     }
+    Ok(())
+}
+
+/// By a signal, which also reaches a server whose certificate this machine does not trust.
+async fn stop() -> Result<()> {
+    let path = home::path()?.join(SERVER_LOCK);
+    if !is_locked(&path)? {
+        text::say("no server runs for this state folder");
+        return Ok(());
+    }
+    let pid = fs::read_to_string(&path)?.trim().parse::<u32>().ok();
+    let pid = pid.and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
+    match kill_process(pid.context("the server is just starting; try again")?, Signal::TERM) {
+        Ok(()) | Err(Errno::SRCH) => await_exit().await,
+        Err(error) => Err(error).context("cannot signal the server"),
+    }
+}
+
+async fn await_exit() -> Result<()> {
     let (path, deadline) = (home::path()?.join(SERVER_LOCK), Instant::now() + STOP_PATIENCE);
-    while File::open(&path).is_ok_and(|lock| lock.try_lock_shared().is_err()) {
+    while is_locked(&path)? {
         ensure!(Instant::now() < deadline, "the server does not stop; see its log");
         tokio::time::sleep(POLL).await;
     }

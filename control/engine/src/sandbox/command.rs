@@ -119,6 +119,12 @@ impl<'a> Command<'a> {
         self.spawn_in(&run).await
     }
 
+    /// Leaves out the last `count` variables.
+    pub(super) fn without_env(mut self, count: usize) -> Self {
+        self.exec.env.truncate(self.exec.env.len().saturating_sub(count));
+        self
+    }
+
     pub(super) async fn spawn_in(self, run: &Arc<Run>) -> Result<Process> {
         let exec = self.exec;
         exec.argv.iter().try_for_each(|arg| check::text("an argument", arg))?;

@@ -1,18 +1,16 @@
 //! One TCP connection to a sandbox's port.
 
 use std::num::NonZeroU16;
-use std::pin::pin;
 use std::sync::Arc;
 
 use axum::body::Bytes;
 use axum::extract::ws::Message;
 use axum::response::Response;
 use caged::Connection;
-use futures_util::StreamExt;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Notify;
 
-use super::{Gone, Handshake, Socket, chunks};
+use super::{CHUNK, Gone, Handshake, Socket};
 use crate::extract::Path;
 use crate::problem::Result;
 
@@ -29,7 +27,7 @@ pub async fn tunnel(
 }
 
 async fn carry(socket: Arc<Socket>, connection: Connection) -> Result<(), Gone> {
-    let ((from_guest, mut to_guest), sent_all) = (tokio::io::split(connection), Notify::new());
+    let ((mut from_guest, mut to_guest), sent_all) = (tokio::io::split(connection), Notify::new());
     let inward = async {
         // It reads on after the end, to notice a client that leaves.
         while let Ok(frame) = socket.receive().await {
@@ -44,9 +42,10 @@ async fn carry(socket: Arc<Socket>, connection: Connection) -> Result<(), Gone> 
         Err(Gone)
     };
     let outward = async {
-        let mut chunks = pin!(chunks(Some(from_guest)));
-        while let Some(chunk) = chunks.next().await {
-            socket.send(Message::binary(chunk)).await?;
+        let mut buffer = vec![0; CHUNK];
+        // After a failure there is no empty frame, so that what was cut does not look whole.
+        while let len @ 1.. = from_guest.read(&mut buffer).await.map_err(|_| Gone)? {
+            socket.send(Message::binary(buffer[..len].to_vec())).await?;
         }
         socket.send(Message::Binary(Bytes::new())).await?;
         sent_all.notified().await;

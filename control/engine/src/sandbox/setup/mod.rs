@@ -47,7 +47,7 @@ impl Sandbox {
         let mut hosts = Vec::from_iter(builder.repo.as_ref().map(Repo::host).transpose()?);
         // Now, while nothing but the image's own programs has run.
         if builder.spec.init_script.is_some() {
-            hosts.extend(self.registries(run).await?);
+            hosts.extend(self.registries(run, builder.spec.env.len()).await?);
         }
         lock(&self.0.spec).setup_hosts = Some(hosts.clone());
         if let Some(repo) = &builder.repo {
@@ -72,11 +72,13 @@ impl Sandbox {
     }
 
     /// The hosts to add to an allowlist. In another mode there is none to add them to.
-    async fn registries(&self, run: &Arc<Run>) -> Result<Vec<String>> {
+    /// The caller's variables, of which there are `given`, have no say: they may be a stranger's.
+    async fn registries(&self, run: &Arc<Run>, given: usize) -> Result<Vec<String>> {
         if !matches!(self.info().network, Network::Allowlist(_)) {
             return Ok(Vec::new());
         }
-        let ask = self.shell(REGISTRIES).cwd("/").timeout(self.spec().start_timeout);
+        let ask =
+            self.shell(REGISTRIES).without_env(given).cwd("/").timeout(self.spec().start_timeout);
         let output = ask.spawn_in(run).await?.collect(64 << 10).await?;
         let output = output.map(|output| output.stdout).unwrap_or_default();
         let words = String::from_utf8_lossy(&output).replace([',', '|'], " ");

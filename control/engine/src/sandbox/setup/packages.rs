@@ -109,7 +109,7 @@ async fn install(
     let command = installer.shell(INSTALL).arg("install").args(packages).cwd("/");
     let title = format!("Installing {}", packages.join(", "));
     let step = Step { name: "installing the packages", title, command };
-    installer.reaching(&run, &installer.registries(&run).await?, step.run(&run, report)).await?;
+    installer.reaching(&run, &installer.registries(&run, 0).await?, step.run(&run, report)).await?;
 
     report(Progress::Step("Saving the packages for next time"));
     let mut file = tokio::fs::File::create(path).await.on("create", path)?;

@@ -93,6 +93,9 @@ pub fn configure(settings: &Settings) -> Result<()> {
         replace("/etc/profile.d/00-caged.sh", &restore_path)
             .context("cannot write in /etc/profile.d")?;
         create_folders(settings)?;
+    } else if !Path::new(&settings.workdir).exists() {
+        // The workload has removed it. A disk that is full must still boot.
+        let _ = create_folders(settings);
     }
 
     symlink("/proc/self/fd", "/dev/fd")?;

@@ -56,7 +56,7 @@ pub async fn a_command_that_cannot_start_says_why(isolation: Isolation) {
         assert!(matches!(&error, Error::Program { error, .. } if error.kind() == kind), "{error}");
     }
     let error = sandbox.command("true").cwd("/nowhere").spawn().await.unwrap_err();
-    assert!(error.to_string().starts_with("cannot enter \"/nowhere\""), "{error}");
+    assert!(error.to_string().contains("no folder \"/nowhere\""), "{error}");
     assert!(matches!(sandbox.command("echo").arg("a\0b").spawn().await, Err(Error::Invalid(_))));
 
     let record = sandbox.clean_record().await;

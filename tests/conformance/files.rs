@@ -89,7 +89,9 @@ pub async fn the_contents_of_workspace_text_files_are_kept(isolation: Isolation)
     let left_out = "echo key > .env; ln -s .env link; printf 'a\\0' > binary; echo x > /outside
         yes | head -c 300K > long; mkdir .git node_modules; echo x | tee .git/a node_modules/a";
     sandbox.sh(&format!("printf second > aside; mv aside note; {left_out}")).await;
-    sandbox.sh("printf third > note").await;
+    sandbox.sh("printf third > note; mkdir /root/.ssh; ln -s /root/.ssh keys").await;
+    sandbox.write_file("keys/id", "key").await.unwrap();
+    sandbox.write_file("node_modules/b", "x").await.unwrap();
     sandbox.destroy().await.unwrap();
 
     let mut kept = Vec::new();

@@ -110,7 +110,7 @@ messages! {
         pub event_count: u64,
         /// When it opened.
         pub start_time: String,
-        /// When it closed or, until then, had its last event.
+        /// When it closed or, until then, now.
         pub end_time: String,
         /// The time between those.
         pub duration_ms: f64,

@@ -32,8 +32,7 @@ pub struct App {
     pub logins: Tickets<Login>,
     pub previews: Previews,
     pub metrics: Metrics,
-    /// Held from counting an account's sandboxes until the new one counts too.
-    pub admission: Arc<tokio::sync::Mutex<()>>,
+    admissions: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
     pub stop: Notify,
     /// These handles keep the sandboxes running.
     held: Mutex<HashMap<String, Sandbox>>,
@@ -57,7 +56,7 @@ impl App {
             logins: Tickets::new("", Duration::from_mins(10)),
             previews: Previews::default(),
             metrics: Metrics::default(),
-            admission: Default::default(),
+            admissions: Mutex::default(),
             stop: Notify::new(),
             held: Mutex::default(),
         })
@@ -82,6 +81,11 @@ impl App {
                  microVM, or have the operator set `allow_containers = true` under [server]"
             )))
         })
+    }
+
+    /// The lock to hold from counting an account's sandboxes until the new one counts too.
+    pub fn admission(&self, account: &str) -> Arc<tokio::sync::Mutex<()>> {
+        Arc::clone(lock(&self.admissions).entry(account.to_owned()).or_default())
     }
 
     pub fn hold(&self, sandbox: &Sandbox) {

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequestParts, MatchedPath, Query, Request, State};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use caged::{Engine, Sandbox};
+use futures_util::StreamExt;
 use serde::Deserialize;
 use tokio::sync::OwnedMutexGuard;
 
@@ -17,11 +19,14 @@ use crate::problem::{Refusal, Result};
 use crate::util::fingerprint;
 use crate::{Account, Error, Member, Plan, Role, Scope};
 
-/// How often a socket or a stream checks that its key still holds.
+/// How often a request that lasts checks that its key still holds.
 const RECHECK: Duration = Duration::from_secs(2);
 
 /// The one route that takes a body and changes nothing.
 const VERIFY: &str = "/v1/sessions/{id}/verify";
+
+/// How the WebSockets' routes end.
+const SOCKETS: [&str; 3] = ["/process", "/terminal", "/tunnel"];
 
 #[derive(Clone)]
 pub struct Caller {
@@ -45,7 +50,7 @@ pub async fn authenticate(
     mut request: Request,
     next: Next,
 ) -> Result<Response> {
-    let is_socket = request.headers().contains_key(header::UPGRADE);
+    let is_socket = SOCKETS.iter().any(|name| route.as_str().ends_with(name));
     let bearer = request.headers().get(header::AUTHORIZATION).and_then(|value| {
         let (scheme, key) = value.to_str().ok()?.split_once(' ')?;
         scheme.eq_ignore_ascii_case("bearer").then(|| fingerprint(key.trim()))
@@ -72,8 +77,16 @@ pub async fn authenticate(
         caller.check_writer()?;
     }
     tracing::Span::current().record("member", &caller.member.id);
-    request.extensions_mut().insert(caller);
-    Ok(next.run(request).await)
+    request.extensions_mut().insert(caller.clone());
+    let mut revoked = Box::pin(caller.revoked());
+    let response = tokio::select! {
+        response = next.run(request) => response,
+        () = &mut revoked => return Err(unauthorized("the key was revoked meanwhile")),
+    };
+    if response.body().size_hint().exact().is_some() {
+        return Ok(response);
+    }
+    Ok(response.map(|body| Body::from_stream(body.into_data_stream().take_until(revoked))))
 }
 
 impl<S: Sync> FromRequestParts<S> for Caller {
@@ -138,13 +151,23 @@ impl Caller {
         Ok(())
     }
 
+    /// Any other image would have the server use its own logins, and its place in the network.
+    pub async fn check_image(&self, name: &str) -> Result<()> {
+        if self.check_operator("").is_err() && !self.engine.offers_image(name).await? {
+            return Err(Refusal::forbidden(format!(
+                "this server has no image {name:?}; ask its operator to `caged image pull` it"
+            )));
+        }
+        Ok(())
+    }
+
     /// Refuses one more running sandbox, if the plan does. Keep the answer until that one counts.
     pub async fn admit(&self, is_new: bool) -> Result<Option<OwnedMutexGuard<()>>> {
         let plan = self.account.plan;
         if plan == Plan::Unlimited {
             return Ok(None);
         }
-        let admission = Arc::clone(&self.app.admission).lock_owned().await;
+        let admission = self.app.admission(&self.account.id).lock_owned().await;
         let engine = self.app.engine.as_owner(&self.account.id, &self.member.id);
         let refuse = |what| Err(Error::PlanLimit(format!("the {plan} plan allows {what}")).into());
         if let Some(limit) = plan.quota().at_once
@@ -165,9 +188,12 @@ impl Caller {
     /// Returns once the key no longer gives what it gave.
     pub async fn revoked(self) {
         let role = |holder: Option<(_, Member, _)>| holder.map(|(_, member, _)| member.role);
-        while self.app.accounts.holder(&self.key_hash).ok().and_then(role) == Some(self.member.role)
-        {
+        loop {
             tokio::time::sleep(RECHECK).await;
+            let holder = self.app.accounts.holder(&self.key_hash);
+            if holder.ok().and_then(role) != Some(self.member.role) {
+                return;
+            }
         }
     }
 }

@@ -17,7 +17,6 @@ use serde_json::{Value, json};
 
 use crate::caller::Caller;
 use crate::problem::{Refusal, Result};
-use crate::routes::KillOnDrop;
 use crate::sockets::terminal::{next_request, show};
 use crate::sockets::{Gone, Socket, chunks};
 use crate::wire;
@@ -159,14 +158,13 @@ pub async fn stream_command(socket: Arc<Socket>) -> Result<(), Gone> {
         }
     };
     let mut process = match socket.sandbox.shell(command.trim_end()).merge_stderr().spawn().await {
-        Ok(process) => process,
+        Ok(process) => process.kill_on_drop(),
         Err(error) => {
             return socket.say(&TerminalReport::Error { message: error.to_string() }).await;
         }
     };
     let output = chunks(process.stdout.take());
     process.stdin = None;
-    let process = KillOnDrop::new(process);
     tokio::select! {
         ended = show(&socket, output, process.wait()) => ended,
         () = async { while next_request(&socket).await.is_ok() {} } => Err(Gone),

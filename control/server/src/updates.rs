@@ -15,8 +15,9 @@ use caged_api::{UPDATES, Update};
 use futures_util::{Stream, StreamExt, stream};
 use serde::Serialize;
 use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 
-use crate::problem::Result;
+use crate::problem::{Refusal, Result};
 
 /// How often a silent stream says that it lives, for proxies that would cut it.
 const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -86,13 +87,19 @@ impl Updates {
         self,
         work: impl Future<Output = Result<(T, Rest)>> + Send + 'static,
     ) -> Response {
-        let state = (Box::pin(work), self.receiver);
+        // In a task of its own, so that a client which stops reading does not stop the work.
+        let mut task = JoinSet::new();
+        task.spawn(work);
+        let state = (task, self.receiver);
         let parts = stream::unfold(Some(state), |state| async {
             let (mut work, mut updates) = state?;
             let next = tokio::select! {
                 biased;
                 Some(update) = updates.recv() => update,
-                outcome = &mut work => return Some((ending(outcome, updates), None)),
+                Some(outcome) = work.join_next() => {
+                    let outcome = outcome.unwrap_or_else(|error| Err(Refusal::internal(&error)));
+                    return Some((ending(outcome, updates), None));
+                }
                 () = tokio::time::sleep(HEARTBEAT) => line(&Update::<()>::Alive),
             };
             Some((stream::iter([next]).boxed(), Some((work, updates))))

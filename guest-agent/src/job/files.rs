@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata, OpenOptions, Permissions};
 use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 
@@ -50,9 +50,11 @@ fn open_regular(path: impl AsRef<Path>, flags: i32) -> io::Result<File> {
     require_regular(&file.metadata()?).map(|()| file)
 }
 
-/// A link is not followed, since it may lead to a sensitive file.
+/// A path with a link anywhere in it is left out, since it may lead to a sensitive file.
 fn short_text(path: &str) -> Option<String> {
     let (file, mut text) = (open_regular(path, libc::O_NOFOLLOW).ok()?, String::new());
+    let opened = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?;
+    (opened.as_os_str() == path).then_some(())?;
     file.take(MAX_CONTENT as u64 + 1).read_to_string(&mut text).ok()?;
     (text.len() <= MAX_CONTENT && !text.contains('\0')).then_some(text)
 }

@@ -20,6 +20,8 @@ pub struct Changes {
     workspace: PathBuf,
     /// Globs of the files whose contents never enter the record.
     sensitive: Vec<String>,
+    /// Names of the folders whose contents are not worth it.
+    summarised: Vec<String>,
     /// Each path with the command that wrote it last, and the length of all paths.
     waiting: Mutex<(BTreeMap<String, Option<Stamp>>, usize)>,
     /// Told of every change to the disk, in the workspace or not.
@@ -27,14 +29,16 @@ pub struct Changes {
 }
 
 impl Changes {
-    pub fn new(workspace: PathBuf, sensitive: Vec<String>) -> Self {
-        Self { workspace, sensitive, ..Self::default() }
+    pub fn new(workspace: PathBuf, sensitive: Vec<String>, summarised: Vec<String>) -> Self {
+        Self { workspace, sensitive, summarised, ..Self::default() }
     }
 
     pub fn add(&self, path: &str, command: Option<Stamp>) {
+        let Ok(inside) = Path::new(path).strip_prefix(&self.workspace) else { return };
+        let mut folders = inside.parent().into_iter().flatten();
         let wanted = path.len() <= MAX_PATH
-            && Path::new(path).starts_with(&self.workspace)
-            && path.split('/').all(|part| part != ".git" && part != "..")
+            && !folders
+                .any(|name| name == ".git" || self.summarised.iter().any(|it| name == &**it))
             && !self.sensitive.iter().any(|glob| fast_glob::glob_match(glob, path));
         let (paths, bytes) = &mut *lock(&self.waiting);
         if wanted && *bytes < MAX_WAITING && paths.insert(path.to_owned(), command).is_none() {

@@ -37,6 +37,14 @@ impl Network {
         Self::Allowlist(entries.into_iter().map(Into::into).collect())
     }
 
+    /// Its policy, with `extra` entries if it is an allowlist.
+    pub(crate) fn policy_with(&self, extra: &[String]) -> Result<Policy> {
+        match (self, self.policy()?) {
+            (Self::Allowlist(own), _) => Self::Allowlist([own, extra].concat()).policy(),
+            (_, policy) => Ok(policy),
+        }
+    }
+
     pub(crate) fn policy(&self) -> Result<Policy> {
         match self {
             Self::Full => Ok(Policy::Full),

@@ -17,7 +17,7 @@ pub enum Entry {
         state: State,
         #[serde(flatten)]
         mode: Mode,
-        reason: Option<String>,
+        reason: Option<&'static str>,
     },
     Error {
         code: Fault,

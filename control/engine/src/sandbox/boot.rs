@@ -112,7 +112,11 @@ pub async fn boot(sandbox: &Sandbox, boot: Boot) -> Result<Arc<Run>> {
         memory_mib: info.memory_mib,
         disk_gib: (info.isolation == Isolation::Vm).then_some(info.disk_gib),
     };
-    let changes = Arc::new(Changes::new(workspace(&info.workdir).to_owned(), sensitive));
+    let changes = Arc::new(Changes::new(
+        workspace(&info.workdir).to_owned(),
+        sensitive,
+        spec.summarised_folders,
+    ));
     let booted = Booted { resources, link, reports, log, changes, watch, start_times: times };
     let run = Run::begin(booted, Arc::clone(&sandbox.0.ledger));
     *lock(&sandbox.0.run) = Some(Arc::clone(&run));
@@ -156,7 +160,14 @@ fn launch(sandbox: &Sandbox, boot: Boot, socket: UnixStream, link: Arc<Link>) ->
         roots: state.roots(&operator),
         ..guest_settings(&info, spec)
     };
-    let resources = Resources { machine, egress: None, operator, _memory: memory, _image: held };
+    let resources = Resources {
+        machine,
+        egress: None,
+        operator,
+        setup_hosts: Vec::new(),
+        _memory: memory,
+        _image: held,
+    };
     Ok(Launched { resources, settings, uplink, began })
 }
 

@@ -186,7 +186,7 @@ impl SandboxBuilder {
         self
     }
 
-    /// A shell script that runs once, after the clone, and stops at the first line that fails.
+    /// A shell script that runs once, after the clone, under `set -e`.
     ///
     /// Under an allowlist, it may also reach the repository's host and the registries that the
     /// image's package managers are set to use.

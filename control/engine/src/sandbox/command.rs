@@ -149,6 +149,9 @@ impl<'a> Command<'a> {
             Err(LaunchError::Program(errno)) => {
                 Err(Error::Program { program, error: cause(errno) })
             }
+            Err(LaunchError::Folder(libc::ENOENT)) => Err(Error::Invalid(format!(
+                "the sandbox has no folder {cwd:?} to start in; create it, or name another"
+            ))),
             Err(LaunchError::Folder(errno)) => {
                 Err(Error::Guest { action: format!("enter {cwd:?}"), error: cause(errno) })
             }

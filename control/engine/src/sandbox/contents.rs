@@ -9,10 +9,10 @@ use tokio::time::{sleep, timeout};
 
 use super::files::Work;
 use super::run::Run;
-use crate::Isolation;
-use crate::error::Result;
-use crate::record::BlobKind;
-use crate::record::entry::{Entry, FileOp, Operation};
+use crate::error::{Error, Result};
+use crate::record::entry::{Entry, Fault, FileOp, Operation};
+use crate::record::{BlobKind, Stamp};
+use crate::{Isolation, Source};
 
 /// How long writes are gathered before the files are read.
 const QUIET: Duration = Duration::from_millis(300);
@@ -23,7 +23,8 @@ const SYNC_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a guest may keep a command, a sleep or its own end waiting for its contents.
 const CAPTURE_PATIENCE: Duration = Duration::from_secs(2);
 
-const SYNC_PATIENCE: Duration = Duration::from_secs(30);
+/// How long it gets for any one job of ours.
+const JOB_PATIENCE: Duration = Duration::from_secs(30);
 
 /// How many files one job reads.
 const BATCH: usize = 128;
@@ -62,22 +63,21 @@ impl Run {
         };
         if wanted {
             // A guest that cannot sync only risks its own files.
-            let _ =
-                timeout(SYNC_PATIENCE, Work::upkeep(self, "sync").collect(FileTask::Sync)).await;
+            let _ = timeout(JOB_PATIENCE, Work::upkeep(self, "sync").collect(FileTask::Sync)).await;
         }
     }
 
     pub async fn survey(self: &Arc<Self>) -> Result<Survey> {
-        Work::upkeep(self, "survey").receive_one(FileTask::Survey).await
+        let work = Work::upkeep(self, "survey");
+        let silent =
+            |_| Error::State("the sandbox does not say what it runs; stop it, and wake it".into());
+        timeout(JOB_PATIENCE, work.receive_one(FileTask::Survey)).await.map_err(silent)?
     }
 
-    /// The files' changes are in the record already, so a failure loses only their contents.
     async fn capture(self: &Arc<Self>) {
         let _capturing = self.capturing.lock().await;
         for files in self.changes.take().chunks(BATCH) {
-            let paths = files.iter().map(|(path, _)| path.clone()).collect();
-            let contents = Work::upkeep(self, "read").receive(FileTask::Capture { paths }).await;
-            for Content { index, text } in contents.into_iter().flatten().take(files.len()) {
+            for Content { index, text } in self.read(files).await.into_iter().take(files.len()) {
                 let Some((path, by)) = files.get(index) else { continue };
                 self.log.push_blob((BlobKind::File, text.as_bytes()), *by, |command, blob| {
                     let operation = Operation::Content { blob, size: text.len() };
@@ -85,5 +85,21 @@ impl Run {
                 });
             }
         }
+    }
+
+    /// It tries twice, since a workload that kills all its processes kills the reader too.
+    async fn read(self: &Arc<Self>, files: &[(String, Option<Stamp>)]) -> Vec<Content> {
+        let work = Work::upkeep(self, "read");
+        for _ in 0..2 {
+            let paths = files.iter().map(|(path, _)| path.clone()).collect();
+            match timeout(JOB_PATIENCE, work.receive(FileTask::Capture { paths })).await {
+                Ok(Ok(contents)) => return contents,
+                _ if self.is_ending() || self.link.check_alive().is_err() => return Vec::new(),
+                _ => {}
+            }
+        }
+        let message = format!("the contents of {} changed files could not be read", files.len());
+        self.log.push_fault(Source::Host, Fault::RecordingLoss, message);
+        Vec::new()
     }
 }

@@ -172,7 +172,10 @@ impl Work {
     }
 
     async fn start(&self, task: FileTask) -> Result<Process> {
+        // The workload can stop these, and they must not pile up. A sync cannot be killed.
+        let is_bounded = matches!(task, FileTask::Capture { .. } | FileTask::Survey);
         match self.run.link.start(Task::File(task), self.purpose, || None).await? {
+            Ok(job) if is_bounded => Ok(Process::new(job, &self.run.link).kill_on_drop()),
             Ok(job) => Ok(Process::new(job, &self.run.link)),
             Err(error) => Err(self.failed(io::Error::from_raw_os_error(error.errno()))),
         }

@@ -14,9 +14,6 @@ const BUSY_PERCENT: u64 = 5;
 /// Ticks are coarse, so this few say nothing.
 const STRAY_TICKS: u64 = 2;
 
-/// A guest that takes longer to say what it does is not kept awake by that.
-const SURVEY_PATIENCE: Duration = Duration::from_secs(30);
-
 pub fn start(shared: &Arc<Shared>) {
     let info = shared.ledger.info.borrow().clone();
     let mut changes = shared.ledger.info.subscribe();
@@ -49,8 +46,8 @@ async fn mind_idleness(shared: &Weak<Shared>, timeout: Duration) -> Option<()> {
         tokio::time::sleep(period).await;
         let run = Sandbox(shared.upgrade()?).live_run().ok().filter(|run| !run.is_paused());
         let Some(run) = run else { continue };
-        let survey = tokio::time::timeout(SURVEY_PATIENCE, run.survey()).await;
-        if let Ok(Ok(Survey { cpu_ticks, foreground_job, .. })) = survey {
+        // A guest that will not say what it does is not kept awake by that.
+        if let Ok(Survey { cpu_ticks, foreground_job, .. }) = run.survey().await {
             let used = cpu_ticks.saturating_sub(std::mem::replace(&mut ticks, cpu_ticks));
             if foreground_job || used > threshold.max(STRAY_TICKS) {
                 run.link.touch();

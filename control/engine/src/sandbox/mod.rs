@@ -39,7 +39,7 @@ pub(crate) use self::info::Ledger;
 pub use self::info::{SandboxInfo, SandboxState};
 pub use self::ports::Connection;
 pub use self::process::{ExitStatus, OutputStream, Process, Stdin};
-use self::run::{Ending, Run};
+use self::run::{Ending, Reach, Run};
 pub use self::setup::Repo;
 pub(crate) use self::spec::Spec;
 pub use self::terminal::Terminal;
@@ -142,12 +142,11 @@ impl Sandbox {
     pub async fn set_network(&self, network: Network) -> Result<()> {
         let sandbox = self.clone();
         self.in_turn(async move {
-            let policy = network.policy()?;
-            match sandbox.state() {
-                SandboxState::Stopped | SandboxState::Error => {}
-                _ => sandbox.live_run()?.set_policy(policy, None).await?,
+            if matches!(sandbox.state(), SandboxState::Stopped | SandboxState::Error) {
+                network.policy()?;
+                return sandbox.update(|info| info.network = network).await;
             }
-            sandbox.update(|info| info.network = network).await
+            sandbox.live_run()?.set_reach(Reach::Network(network)).await
         })
         .await
     }

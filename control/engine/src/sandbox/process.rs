@@ -31,6 +31,19 @@ pub struct Process {
     job: JobId,
     exit: watch::Receiver<Option<Exit>>,
     link: Arc<Link>,
+    killer: Option<Killer>,
+}
+
+/// Kills a job that still runs when this is dropped.
+struct Killer(Arc<Link>, JobId, watch::Receiver<Option<Exit>>);
+
+impl Drop for Killer {
+    fn drop(&mut self) {
+        if let (None, Ok(runtime)) = (*self.2.borrow(), tokio::runtime::Handle::try_current()) {
+            let (link, job) = (Arc::clone(&self.0), self.1);
+            runtime.spawn(async move { link.signal(job, libc::SIGKILL).await });
+        }
+    }
 }
 
 impl Process {
@@ -42,7 +55,16 @@ impl Process {
             job: job.id,
             exit: job.exit,
             link: Arc::clone(link),
+            killer: None,
         }
+    }
+
+    /// Has it killed, as by [`Self::kill`], if it is dropped before its end.
+    #[must_use]
+    pub fn kill_on_drop(mut self) -> Self {
+        self.killer
+            .get_or_insert_with(|| Killer(Arc::clone(&self.link), self.job, self.exit.clone()));
+        self
     }
 
     /// Waits for its first process to end. By then the record holds all that it did, and its output

@@ -18,7 +18,7 @@ use crate::operator::Operator;
 use crate::record::Log;
 use crate::record::entry::{Entry, Fault};
 use crate::util::{blocking, lock};
-use crate::{SessionStatus, Source, network};
+use crate::{Network, SessionStatus, Source, network};
 
 /// How long a guest that hung up gets to finish dying, so that its console is complete.
 const DYING_PATIENCE: Duration = Duration::from_secs(3);
@@ -37,6 +37,8 @@ pub struct Resources {
     pub machine: Box<dyn Machine>,
     pub egress: Option<Egress>,
     pub operator: Operator,
+    /// What it may reach beside its allowlist, while set-up runs.
+    pub setup_hosts: Vec<String>,
     pub _memory: Reservation,
     /// Keeps its image from being pruned.
     pub _image: File,
@@ -49,6 +51,12 @@ impl Resources {
         let found = self.machine.post_mortem(if hung_up { DYING_PATIENCE } else { Duration::ZERO });
         (found.cause.filter(|_| hung_up).unwrap_or_else(|| failure.to_string()), found.console)
     }
+}
+
+/// A change to what a guest may reach.
+pub enum Reach {
+    Network(Network),
+    Setup(Vec<String>),
 }
 
 /// How a run was asked to end.
@@ -215,9 +223,25 @@ impl Run {
         self.change(move |run, _| run.ledger.update(|info| info.enter(state, None))).await
     }
 
-    pub async fn set_policy(self: &Arc<Self>, policy: Policy, reason: Option<&str>) -> Result<()> {
-        let reason = reason.map(str::to_owned);
+    /// Gives the sandbox a new network, or set-up other hosts to reach beside an allowlist.
+    pub async fn set_reach(self: &Arc<Self>, change: Reach) -> Result<()> {
         self.change(move |run, resources| {
+            let mut network = run.ledger.info.borrow().network.clone();
+            let reason = match change {
+                Reach::Network(new) => {
+                    network = new;
+                    None
+                }
+                Reach::Setup(hosts) => {
+                    resources.setup_hosts = hosts;
+                    Some(if resources.setup_hosts.is_empty() {
+                        "set-up is over"
+                    } else {
+                        "for set-up"
+                    })
+                }
+            };
+            let policy = network.policy_with(&resources.setup_hosts)?;
             resources.operator.permit(&policy)?;
             if resources.egress.is_none() && policy != Policy::None {
                 let why = "this container was made without a network; `caged doctor` says why";
@@ -227,18 +251,18 @@ impl Run {
             let (state, mode) = (SandboxState::Running, network::describe(&policy));
             run.log.push(Source::Host, &Entry::Policy { state, mode, reason });
             resources.egress.as_ref().inspect(|egress| egress.set_policy(policy));
-            run.log.store_blocking()
+            run.ledger.update(|info| info.network = network).and(run.log.store_blocking())
         })
         .await
     }
 
     async fn change(
         self: &Arc<Self>,
-        change: impl FnOnce(&Self, &Resources) -> Result<()> + Send + 'static,
+        change: impl FnOnce(&Self, &mut Resources) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let run = Arc::clone(self);
         blocking(move || {
-            change(&run, lock(&run.resources).as_ref().ok_or_else(|| run.link.gone())?)
+            change(&run, lock(&run.resources).as_mut().ok_or_else(|| run.link.gone())?)
         })
         .await
     }

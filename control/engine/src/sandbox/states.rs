@@ -32,11 +32,20 @@ impl Sandbox {
     /// Has it run again, in a new session: from where it slept or, if it is stopped or has failed,
     /// by booting from its disk.
     pub async fn wake(&self) -> Result<()> {
+        self.run_again(true).await
+    }
+
+    /// As [`Self::wake`], but only from a sleep, and so with no more of the host than it has.
+    pub async fn resume(&self) -> Result<()> {
+        self.run_again(false).await
+    }
+
+    async fn run_again(&self, may_boot: bool) -> Result<()> {
         let sandbox = self.clone();
         self.in_turn(async move {
             match sandbox.state() {
                 SandboxState::Paused => sandbox.live_run()?.wake().await,
-                SandboxState::Stopped | SandboxState::Error => sandbox.restart().await,
+                SandboxState::Stopped | SandboxState::Error if may_boot => sandbox.restart().await,
                 _ => Err(sandbox.info().refusal()),
             }
         })

@@ -1,6 +1,6 @@
 //! Decides who sees a preview, and how often.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -10,10 +10,11 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 use super::{Preview, notice};
 use crate::app::App;
+use crate::caller::Caller;
 use crate::problem::{Refusal, Result};
 use crate::tickets::Tickets;
 use crate::util::{fingerprint, lock, new_secret};
@@ -25,20 +26,35 @@ const TICKET_QUERY: &str = "caged_ticket=";
 const WINDOW: Duration = Duration::from_mins(1);
 const DEFAULT_RATE: u32 = 100;
 const MAX_PASSWORD: usize = 1024;
+const MAX_OWNER_BROWSERS: usize = 32;
+
+type Fingerprint = [u8; 32];
+
+/// A request that may pass, without what was meant for us.
+pub struct Admitted {
+    pub request: Request,
+    pub cookie: Option<HeaderValue>,
+    /// Closes when the password changes.
+    pub epoch: watch::Receiver<()>,
+}
 
 pub struct Previews {
     gates: Mutex<HashMap<Preview, Gate>>,
-    tickets: Tickets<Preview>,
+    /// Each has the hash of the key that asked for it.
+    tickets: Tickets<(Preview, Fingerprint)>,
     /// Each hash takes 19 MiB, and strangers can ask for them.
     hashing: Semaphore,
 }
 
 struct Gate {
-    owner_cookie: String,
+    /// Owners' cookies, each with the key that it lasts as long as.
+    owners: VecDeque<(Fingerprint, Fingerprint)>,
     /// For those who gave the current password.
     guest_cookie: String,
-    /// The `Authorization` that did, since a browser goes on sending it.
-    authorization: Option<[u8; 32]>,
+    /// That password, once someone has, so that later requests need no slow hash.
+    password: Option<Fingerprint>,
+    /// Replaced with the password, which closes the sockets that the old one let in.
+    epoch: watch::Sender<()>,
     window: Instant,
     requests: u32,
 }
@@ -60,9 +76,10 @@ impl Previews {
 
     fn with_gate<T>(&self, preview: &Preview, action: impl FnOnce(&mut Gate) -> T) -> T {
         action(lock(&self.gates).entry(preview.clone()).or_insert_with(|| Gate {
-            owner_cookie: new_secret(""),
+            owners: VecDeque::new(),
             guest_cookie: new_secret(""),
-            authorization: None,
+            password: None,
+            epoch: watch::Sender::new(()),
             window: Instant::now(),
             requests: 0,
         }))
@@ -89,12 +106,9 @@ impl Gate {
 }
 
 impl Preview {
-    pub fn owner_url(&self, app: &App) -> Result<String> {
-        Ok(format!(
-            "{}/?{TICKET_QUERY}{}",
-            self.url(app),
-            app.previews.tickets.issue(self.clone())?
-        ))
+    pub fn owner_url(&self, Caller { app, account, key_hash, .. }: &Caller) -> Result<String> {
+        let ticket = app.previews.tickets.issue(&account.id, (self.clone(), *key_hash))?;
+        Ok(format!("{}/?{TICKET_QUERY}{ticket}", self.url(app)))
     }
 
     /// Those who gave the old one must give the new one. An empty one is none.
@@ -109,78 +123,96 @@ impl Preview {
         let hash = app.previews.slowly(hash).await??.map(|hash| hash.to_string());
         app.accounts.set_preview_password(&self.sandbox, self.port, hash.as_deref())?;
         app.previews.with_gate(self, |gate| {
-            (gate.guest_cookie, gate.authorization) = (new_secret(""), None)
+            (gate.guest_cookie, gate.password) = (new_secret(""), None);
+            gate.epoch = watch::Sender::new(());
         });
         Ok(())
     }
 }
 
-/// Lets a request through, without what was meant for us and perhaps with a cookie to set, or
-/// answers it.
+/// Lets a request through, or answers it.
 pub async fn admit(
     app: &App,
     preview: &Preview,
     mut request: Request,
-) -> Result<(Request, Option<HeaderValue>), Response> {
-    let previews = &app.previews;
+) -> Result<Admitted, Response> {
     if let Some(ticket) = request.uri().query().and_then(|query| query.strip_prefix(TICKET_QUERY)) {
-        if previews.tickets.redeem(ticket).as_ref() != Some(preview) {
-            return Err(notice(
-                StatusCode::FORBIDDEN,
-                "this link is used up; run `caged ports --open`",
-            ));
-        }
-        let cookie = previews.with_gate(preview, |gate| set_cookie(app, &gate.owner_cookie));
-        return Err(
-            (cookie.map(|it| [(header::SET_COOKIE, it)]), Redirect::to("/")).into_response()
-        );
+        return Err(welcome_owner(app, preview, ticket));
     }
-
-    let failed = |error: crate::Error| Refusal::from(error).into_response();
+    let (previews, failed) = (&app.previews, |error| Refusal::from(error).into_response());
+    // Before the password is read, so that a change after that is not missed.
+    let epoch = previews.with_gate(preview, |gate| gate.epoch.subscribe());
+    let hash = app.accounts.preview_password(&preview.sandbox, preview.port).map_err(failed)?;
     // Only the operator's own machine reaches a server that is not shared.
     let usual_rate = app.why_shared().map_err(failed)?.map_or(0, |_| DEFAULT_RATE);
-    let password = app.accounts.preview_password(&preview.sandbox, preview.port).map_err(failed)?;
+    let rate = app.settings.preview_rate.unwrap_or(usual_rate);
     let cookies = take_cookies(request.headers_mut());
-    let sent = request.headers().get(header::AUTHORIZATION).cloned();
-    let (is_known, is_ours, wait) = previews.with_gate(preview, |gate| {
-        let is_owner = cookies.contains(&fingerprint(&gate.owner_cookie));
-        let rate = app.settings.preview_rate.unwrap_or(usual_rate);
-        let is_ours =
-            sent.as_ref().is_some_and(|sent| Some(fingerprint(sent)) == gate.authorization);
-        let is_known = is_owner || cookies.contains(&fingerprint(&gate.guest_cookie));
-        (is_known, is_ours, if is_owner || rate == 0 { None } else { gate.count(rate) })
+    let given = hash.as_ref().and_then(|_| take_password(request.headers_mut()));
+
+    let (is_known, wait) = previews.with_gate(preview, |gate| {
+        let holds = |key| app.accounts.holder(key).is_ok_and(|holder| holder.is_some());
+        let is_owner =
+            gate.owners.iter().any(|(cookie, key)| cookies.contains(cookie) && holds(key));
+        let is_guest = cookies.contains(&fingerprint(&gate.guest_cookie));
+        (is_owner || is_guest, if is_owner || rate == 0 { None } else { gate.count(rate) })
     });
     if let Some(wait) = wait {
         let why = "this shared link has had its requests for the minute";
         let retry = [(header::RETRY_AFTER, wait.as_secs() + 1)];
         return Err((retry, notice(StatusCode::TOO_MANY_REQUESTS, why)).into_response());
     }
-
-    let Some(hash) = password.filter(|_| !is_known || is_ours) else { return Ok((request, None)) };
-    if !is_ours && !is_right(app, sent.as_ref(), hash.clone()).await {
+    let Some(hash) = hash.filter(|_| !is_known) else {
+        return Ok(Admitted { request, cookie: None, epoch });
+    };
+    let cookie = log_in(app, preview, given, hash, &epoch).await.ok_or_else(|| {
         let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"preview\", charset=\"UTF-8\"")];
         let why = "this preview has a password; give it with any user name";
-        return Err((challenge, notice(StatusCode::UNAUTHORIZED, why)).into_response());
-    }
-    request.headers_mut().remove(header::AUTHORIZATION);
-    let cookie = previews.with_gate(preview, |gate| {
-        // It may have changed while the old one was checked.
-        let current = app.accounts.preview_password(&preview.sandbox, preview.port).ok().flatten();
-        (!is_known && current == Some(hash)).then(|| gate.authorization = sent.map(fingerprint))?;
-        set_cookie(app, &gate.guest_cookie)
-    });
-    Ok((request, cookie))
+        (challenge, notice(StatusCode::UNAUTHORIZED, why)).into_response()
+    })?;
+    Ok(Admitted { request, cookie: Some(cookie), epoch })
 }
 
-async fn is_right(app: &App, authorization: Option<&HeaderValue>, hash: String) -> bool {
-    let password = || {
-        let pair =
-            BASE64_STANDARD.decode(authorization?.as_bytes().strip_prefix(b"Basic ")?).ok()?;
-        Some(pair.splitn(2, |&byte| byte == b':').nth(1)?.to_vec())
+fn welcome_owner(app: &App, preview: &Preview, ticket: &str) -> Response {
+    let Some((_, key)) = app.previews.tickets.redeem(ticket).filter(|(it, _)| it == preview) else {
+        return notice(StatusCode::FORBIDDEN, "this link is used up; run `caged ports --open`");
     };
-    let Some(password) = password() else { return false };
-    let verify = move || Argon2::default().verify_password(&password, hash.as_str()).is_ok();
-    app.previews.slowly(verify).await.unwrap_or(false)
+    let cookie = new_secret("");
+    app.previews.with_gate(preview, |gate| {
+        gate.owners.push_front((fingerprint(&cookie), key));
+        gate.owners.truncate(MAX_OWNER_BROWSERS);
+    });
+    let cookie = set_cookie(app, &cookie).map(|cookie| [(header::SET_COOKIE, cookie)]);
+    (cookie, Redirect::to("/")).into_response()
+}
+
+/// Returns the cookie for a right password.
+async fn log_in(
+    app: &App,
+    preview: &Preview,
+    given: Option<Vec<u8>>,
+    hash: String,
+    epoch: &watch::Receiver<()>,
+) -> Option<HeaderValue> {
+    let (previews, given) = (&app.previews, given?);
+    let seen = Some(fingerprint(&given));
+    if previews.with_gate(preview, |gate| gate.password != seen) {
+        let verify = move || Argon2::default().verify_password(&given, hash.as_str());
+        previews.slowly(verify).await.ok()?.ok()?;
+    }
+    previews.with_gate(preview, |gate| {
+        // It may have changed while the old one was checked.
+        epoch.has_changed().ok()?;
+        gate.password = seen;
+        set_cookie(app, &gate.guest_cookie)
+    })
+}
+
+/// Removes Basic credentials from a request, right or wrong, and returns their password.
+fn take_password(headers: &mut HeaderMap) -> Option<Vec<u8>> {
+    let (scheme, encoded) = headers.get(header::AUTHORIZATION)?.as_bytes().split_at_checked(6)?;
+    let pair = scheme.eq_ignore_ascii_case(b"basic ").then(|| BASE64_STANDARD.decode(encoded))?;
+    headers.remove(header::AUTHORIZATION);
+    Some(pair.ok()?.splitn(2, |&byte| byte == b':').nth(1)?.to_vec())
 }
 
 fn set_cookie(app: &App, value: &str) -> Option<HeaderValue> {
@@ -189,7 +221,7 @@ fn set_cookie(app: &App, value: &str) -> Option<HeaderValue> {
 }
 
 /// Removes our cookies from a request, and returns their fingerprints.
-fn take_cookies(headers: &mut HeaderMap) -> Vec<[u8; 32]> {
+fn take_cookies(headers: &mut HeaderMap) -> Vec<Fingerprint> {
     let all: Vec<_> = headers.get_all(header::COOKIE).iter().cloned().collect();
     let pairs = all.iter().flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
     let prefix = format!("{COOKIE}=");

@@ -10,6 +10,7 @@ use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
+use self::gate::Admitted;
 pub use self::gate::Previews;
 use crate::app::App;
 
@@ -53,8 +54,8 @@ pub async fn divert(State(app): State<Arc<App>>, request: Request, next: Next) -
         return notice(StatusCode::NOT_FOUND, "there is no such sandbox");
     };
     match gate::admit(&app, &preview, request).await {
-        Ok((request, cookie)) => {
-            let mut response = proxy::forward(&app, &sandbox, preview.port, request).await;
+        Ok(Admitted { request, cookie, epoch }) => {
+            let mut response = proxy::forward(&app, &sandbox, preview.port, request, epoch).await;
             response.headers_mut().extend(cookie.map(|cookie| (header::SET_COOKIE, cookie)));
             response
         }

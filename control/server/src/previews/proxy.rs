@@ -7,6 +7,8 @@ use axum::response::Response;
 use caged::Sandbox;
 use hyper::upgrade::{self, OnUpgrade};
 use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::watch;
 
 use super::gate::COOKIE;
 use super::notice;
@@ -26,7 +28,13 @@ const NOT_PASSED_ON: [&str; 9] = [
     "upgrade",
 ];
 
-pub async fn forward(app: &App, sandbox: &Sandbox, port: u16, mut request: Request) -> Response {
+pub async fn forward(
+    app: &App,
+    sandbox: &Sandbox,
+    port: u16,
+    mut request: Request,
+    mut epoch: watch::Receiver<()>,
+) -> Response {
     let connection = match sandbox.connect(port).await {
         Ok(connection) => connection,
         Err(caged::Error::Guest { .. }) => {
@@ -51,7 +59,13 @@ pub async fn forward(app: &App, sandbox: &Sandbox, port: u16, mut request: Reque
 
     let is_upgrade = wants_upgrade && response.status() == StatusCode::SWITCHING_PROTOCOLS;
     if is_upgrade {
-        tokio::spawn(join(browser, upgrade::on(&mut response)));
+        let joined = join(sandbox.clone(), browser, upgrade::on(&mut response));
+        tokio::spawn(async move {
+            tokio::select! {
+                _ = joined => {}
+                _ = epoch.changed() => {}
+            }
+        });
     }
     strip(response.headers_mut(), is_upgrade);
     confine_cookies(response.headers_mut());
@@ -72,6 +86,7 @@ fn prepare(app: &App, request: &mut Request) -> bool {
         ("x-forwarded-host", headers.get(header::HOST).cloned()),
         ("x-forwarded-proto", app.url.scheme().try_into().ok()),
     ] {
+        headers.remove(name);
         headers.extend(value.map(|value: HeaderValue| (HeaderName::from_static(name), value)));
     }
     wants_upgrade
@@ -106,10 +121,22 @@ fn confine_cookies(headers: &mut HeaderMap) {
     }
 }
 
-async fn join(browser: OnUpgrade, guest: OnUpgrade) {
-    if let Ok((browser, guest)) = tokio::try_join!(browser, guest) {
-        // Either side may leave as it likes.
-        let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(browser), &mut TokioIo::new(guest))
-            .await;
+/// Carries an upgraded connection until either side leaves.
+async fn join(sandbox: Sandbox, browser: OnUpgrade, guest: OnUpgrade) -> std::io::Result<()> {
+    let (browser, guest) = tokio::try_join!(browser, guest).map_err(std::io::Error::other)?;
+    let (mut from_browser, mut to_browser) = tokio::io::split(TokioIo::new(browser));
+    let (mut from_guest, mut to_guest) = tokio::io::split(TokioIo::new(guest));
+    let inward = async {
+        let mut buffer = vec![0; 16 << 10];
+        while let len @ 1.. = from_browser.read(&mut buffer).await? {
+            // It wakes a sandbox that fell asleep. For one that stays paused, the data waits.
+            let _ = sandbox.touch().await;
+            to_guest.write_all(&buffer[..len]).await?;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        ended = inward => ended,
+        ended = tokio::io::copy(&mut from_guest, &mut to_browser) => ended.map(drop),
     }
 }

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use caged_api::{DeviceApproval, DeviceCode, DeviceError, DevicePoll, DeviceToken, SocketTicket};
 
 use crate::Scope;
 use crate::app::App;
 use crate::caller::Caller;
 use crate::extract::Input;
+use crate::listener::Peer;
 use crate::problem::{Refusal, Result};
 use crate::util::{random, rfc3339};
 
@@ -30,12 +31,17 @@ pub struct Login {
 /// Starts a login.
 #[utoipa::path(post, path = "/v1/auth/device/code", tag = "auth", security(()),
     responses((status = 200, body = DeviceCode)))]
-pub async fn device_code(State(app): State<Arc<App>>) -> Result<Json<DeviceCode>> {
+pub async fn device_code(
+    State(app): State<Arc<App>>,
+    Extension(Peer(peer)): Extension<Peer>,
+) -> Result<Json<DeviceCode>> {
     let letters = random::<8>().map(|byte| char::from(ALPHABET[usize::from(byte % 16)]));
     let user_code = String::from_iter(letters);
     Ok(Json(DeviceCode {
         user_code: format!("{}-{}", &user_code[..4], &user_code[4..]),
-        device_code: app.logins.issue(Login { user_code, approved: None })?,
+        device_code: app
+            .logins
+            .issue(&peer.ip().to_string(), Login { user_code, approved: None })?,
         verification_url: format!("{}device", app.url),
         expires_in: app.logins.lifetime.as_secs(),
         interval: POLL_SECONDS,
@@ -98,7 +104,7 @@ pub async fn approve_device(
 pub async fn socket_ticket(caller: Caller) -> Result<Json<SocketTicket>> {
     let tickets = &caller.app.socket_tickets;
     Ok(Json(SocketTicket {
-        ticket: tickets.issue(caller.key_hash)?,
+        ticket: tickets.issue(&caller.account.id, caller.key_hash)?,
         expires_in: tickets.lifetime.as_secs(),
         expires_at: rfc3339(SystemTime::now() + tickets.lifetime),
     }))

@@ -111,13 +111,8 @@ async fn check_allowed(caller: &Caller, request: &CreateSandbox) -> Result<()> {
             return Err(Refusal::invalid(format!("give {path:?} as an absolute path")));
         }
     }
-    if let Some(name) = given(request.template.as_deref())
-        && !caller.owns_host()
-        && !caller.engine.offers_image(name).await?
-    {
-        return Err(Refusal::forbidden(format!(
-            "this server has no image {name:?}; ask its operator to `caged image pull` it"
-        )));
+    if let Some(name) = given(request.template.as_deref()) {
+        caller.check_image(name).await?;
     }
     Ok(())
 }

@@ -1,12 +1,10 @@
 //! Runs a shell line to its end.
 
 use std::collections::VecDeque;
-use std::ops::Deref;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
-use caged::{OutputStream, Process};
+use caged::OutputStream;
 use caged_api::{Exec, ExecResult};
 use tokio::io::AsyncReadExt;
 
@@ -38,11 +36,10 @@ pub async fn exec(
             let (output, error) = (String::new(), Some(error.to_string()));
             return Ok(Json(ExecResult { output, exit_code: 127, truncated: false, error }));
         }
-        process => process?,
+        process => process?.kill_on_drop(),
     };
     let stdout = process.stdout.take();
     process.stdin = None;
-    let process = KillOnDrop::new(process);
     let (output, truncated) = both_ends(stdout).await;
     let status = process.wait().await?;
     let error = status.timed_out().then(|| "it reached its timeout, and was killed".into());
@@ -66,30 +63,4 @@ async fn both_ends(output: Option<OutputStream>) -> (String, bool) {
     }
     head.extend::<VecDeque<u8>>(tail);
     (String::from_utf8_lossy(&head).into_owned(), cut > 0)
-}
-
-/// A process that does not outlast the client that waits for it.
-pub struct KillOnDrop(Arc<Process>);
-
-impl KillOnDrop {
-    pub fn new(process: Process) -> Self {
-        Self(Arc::new(process))
-    }
-}
-
-impl Deref for KillOnDrop {
-    type Target = Process;
-
-    fn deref(&self) -> &Process {
-        &self.0
-    }
-}
-
-impl Drop for KillOnDrop {
-    fn drop(&mut self) {
-        if self.try_wait().is_none() {
-            let process = Arc::clone(&self.0);
-            tokio::spawn(async move { process.kill().await });
-        }
-    }
 }

@@ -39,9 +39,7 @@ pub async fn pull_image(
     updates: Updates,
     Input(PullImage { name }): Input<PullImage>,
 ) -> Result<Response> {
-    if !caller.owns_host() && !caller.engine.offers_image(&name).await? {
-        caller.check_operator("pull an image that is no template")?;
-    }
+    caller.check_image(&name).await?;
     let engine = caller.engine.with_progress(updates.reporter());
     let work = async move { Ok(wire::image(engine.pull_image(&name).await?)) };
     Ok(updates.answer(StatusCode::OK, work).await)

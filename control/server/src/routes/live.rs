@@ -5,7 +5,7 @@ use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use caged::Events;
 use caged_api::Event;
-use futures_util::{StreamExt, stream};
+use futures_util::stream;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -49,7 +49,7 @@ pub async fn follow_session(
 ) -> Result<Response> {
     let (session, after) = resume.position(&headers)?;
     let events = caller.engine.follow(&session.unwrap_or(id), after).await?;
-    Ok(send(caller, events))
+    Ok(send(events))
 }
 
 /// Follows a sandbox through its sessions, until it is destroyed.
@@ -68,11 +68,11 @@ pub async fn follow_sandbox(
         None if session.is_none() => caller.sandbox(&id).await?.events(),
         None => return Err(Refusal::not_found("the sandbox has no such session; leave it out")),
     };
-    Ok(send(caller, events))
+    Ok(send(events))
 }
 
 /// A stream that fails is cut, and so has no `end`.
-fn send(caller: Caller, events: Events) -> Response {
+fn send(events: Events) -> Response {
     let messages = stream::try_unfold(Some(events), |events| async {
         let Some(mut events) = events else { return Ok(None) };
         Ok::<_, axum::Error>(Some(match events.next().await.map_err(axum::Error::new)? {
@@ -83,5 +83,5 @@ fn send(caller: Caller, events: Events) -> Response {
             None => (sse::Event::default().event("end").data("{}"), None),
         }))
     });
-    Sse::new(messages.take_until(caller.revoked())).keep_alive(KeepAlive::new()).into_response()
+    Sse::new(messages).keep_alive(KeepAlive::new()).into_response()
 }

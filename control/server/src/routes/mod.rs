@@ -30,7 +30,6 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 pub use self::auth::Login;
-pub use self::exec::KillOnDrop;
 use crate::app::App;
 use crate::problem::Refusal;
 use crate::{caller, legacy, observe, previews, sockets};

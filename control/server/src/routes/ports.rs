@@ -48,7 +48,7 @@ pub async fn owner_link(
     caller: Caller,
     Path((id, port)): Path<(String, NonZeroU16)>,
 ) -> Result<Json<PreviewLink>> {
-    Ok(Json(PreviewLink { url: find(&caller, &id, port).await?.owner_url(&caller.app)? }))
+    Ok(Json(PreviewLink { url: find(&caller, &id, port).await?.owner_url(&caller)? }))
 }
 
 async fn find(caller: &Caller, which: &str, port: NonZeroU16) -> Result<Preview> {

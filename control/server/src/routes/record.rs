@@ -1,5 +1,7 @@
 //! Sessions, their events and their receipts.
 
+use std::time::SystemTime;
+
 use axum::Json;
 use caged::{EventKind, Receipt};
 use caged_api::{Pagination, ReplayPage, ReplaySummary, Session, SessionPage, Verify};
@@ -98,9 +100,7 @@ pub async fn summary(
 ) -> Result<Json<ReplaySummary>> {
     let session = engine.session(&id).await?;
     let counts = engine.event_counts(&session.id).await?;
-    let last = engine.events(&session.id, session.event_count.saturating_sub(1), 1).await?.pop();
-    let end = session.ended_at.or(last.map(|event| event.timestamp));
-    let end = end.unwrap_or(session.started_at).max(session.started_at);
+    let end = session.ended_at.unwrap_or_else(SystemTime::now);
     Ok(Json(ReplaySummary {
         session_id: session.id,
         event_count: counts.values().sum(),

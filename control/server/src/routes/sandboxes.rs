@@ -9,7 +9,7 @@ use utoipa::IntoParams;
 
 use crate::caller::Caller;
 use crate::extract::{Input, Path, Query};
-use crate::problem::Result;
+use crate::problem::{Refusal, Result};
 use crate::wire;
 
 const MAX_LISTED: u32 = 1000;
@@ -66,14 +66,18 @@ pub async fn pause(caller: Caller, Path(id): Path<String>) -> Result<StatusCode>
     responses((status = 204)))]
 pub async fn resume(caller: Caller, Path(id): Path<String>) -> Result<StatusCode> {
     let sandbox = caller.sandbox(&id).await?;
-    let mut admission = None;
-    if matches!(sandbox.state(), SandboxState::Stopped | SandboxState::Error) {
-        caller.app.check_isolation(sandbox.isolation())?;
-        admission = caller.admit(false).await?;
+    if !matches!(sandbox.state(), SandboxState::Stopped | SandboxState::Error) {
+        sandbox.resume().await?;
+        return Ok(StatusCode::NO_CONTENT);
     }
+    caller.app.check_isolation(sandbox.isolation())?;
+    let admission = caller.admit(false).await?;
     // It counts only once it runs, so the admission must outlast a client that leaves.
-    let woken = tokio::spawn(async move { (sandbox.wake().await, drop(admission)).0 }).await;
-    woken.map_err(|error| crate::problem::Refusal::internal(&error))??;
+    let booted = tokio::spawn(async move {
+        let _admission = admission;
+        sandbox.wake().await
+    });
+    booted.await.map_err(|error| Refusal::internal(&error))??;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -19,7 +19,6 @@ use tokio::sync::{Notify, mpsc};
 use super::{Gone, Handshake, Socket, chunks};
 use crate::extract::Path;
 use crate::problem::{Refusal, Result};
-use crate::routes::KillOnDrop;
 
 /// Runs one program, over a WebSocket. Closing that early kills it.
 ///
@@ -77,7 +76,6 @@ async fn serve(socket: &Socket) -> Result<ProcessReport, End> {
     let mut process = spawn(&socket.sandbox, start).await?;
     let (stdin, stdout, stderr) =
         (process.stdin.take(), process.stdout.take(), process.stderr.take());
-    let process = KillOnDrop::new(process);
     socket.say(&ProcessReport::Started).await?;
 
     let (input, queue) = mpsc::unbounded_channel();
@@ -128,7 +126,7 @@ async fn spawn(sandbox: &Sandbox, start: ProcessStart) -> Result<Process, End> {
     if let Some(milliseconds) = start.timeout_ms {
         command = command.timeout(Duration::from_millis(milliseconds));
     }
-    Ok(command.spawn().await?)
+    Ok(command.spawn().await?.kill_on_drop())
 }
 
 async fn obey(socket: &Socket, process: &Process, mut controls: Controls) -> Result<(), End> {

@@ -101,7 +101,7 @@ async fn only_the_operator_uses_the_host_itself() {
     }
     let image = "localhost:1/private:1";
     tenant.refused("POST sandboxes", json!({ "template": image }), 403, "ask its operator").await;
-    tenant.refused("POST images/pull", json!({ "name": image }), 403, "only the operator").await;
+    tenant.refused("POST images/pull", json!({ "name": image }), 403, "ask its operator").await;
     tenant.refused("GET /metrics", Value::Null, 403, "only the operator").await;
     limited.refused("POST account/keys", json!({ "name": "x" }), 403, "scope full").await;
 
@@ -143,11 +143,19 @@ async fn a_key_is_stored_hashed_and_revoking_it_closes_its_sockets() {
     let ticket = client.with_key(ticket["ticket"].as_str().unwrap());
     let path = format!("{sandbox}/terminal?rows=9&");
     assert_eq!(ticket.call("GET account", Value::Null).await.0, 401);
+    let posing = client.http.get(format!("{}/v1/account?token={}", client.url, ticket.key));
+    assert_eq!(posing.header("upgrade", "websocket").send().await.unwrap().status(), 401);
     let mut socket = ticket.socket(&path, "terminal").await.unwrap();
     assert_eq!(ticket.socket(&path, "terminal").await.err(), Some(401));
 
     let revoke = format!("DELETE account/keys/{}", made["info"]["id"].as_str().unwrap());
-    host.client.ok(&revoke, Value::Null).await;
+    let exec = format!("POST {sandbox}/exec");
+    let cut =
+        client.refused(&exec, json!({ "command": "touch begun; sleep 999" }), 401, "meanwhile");
+    tokio::join!(cut, async {
+        host.client.sh(&sandbox, "until [ -e begun ]; do sleep 0.1; done").await;
+        host.client.ok(&revoke, Value::Null).await;
+    });
     while !socket.next().await.unwrap().unwrap().is_close() {}
     client.refused("GET account", Value::Null, 401, "revoked").await;
     host.end().await;

@@ -24,7 +24,12 @@ while ($peer = $server->accept) {
 
 /// Returns the sandbox's path and the preview's address.
 async fn serve_site(client: &Client) -> (String, String) {
-    let sandbox = client.create(json!({ "services": { "site": SITE } })).await;
+    serve_site_with(client, json!({})).await
+}
+
+async fn serve_site_with(client: &Client, mut settings: Value) -> (String, String) {
+    settings["services"] = json!({ "site": SITE });
+    let sandbox = client.create(settings).await;
     let ports = async || client.get(&format!("{sandbox}/ports")).await.get(0).cloned();
     let port = eventually(ports).await;
     assert_eq!(
@@ -112,7 +117,10 @@ async fn a_shared_link_has_a_password_and_a_rate_and_the_owner_has_neither() {
     let response = with_password("first:pass").send().await.unwrap();
     let guest = ours(&response);
     assert!(!response.text().await.unwrap().contains("authorization"));
-    assert_eq!(status(with_cookie(&guest)).await, 200);
+    let request = with_cookie(&guest).basic_auth("another", Some("first:pass"));
+    let head =
+        request.header("x-forwarded-host", "forged").send().await.unwrap().text().await.unwrap();
+    assert!(head.starts_with("GET") && !head.contains("authorization") && !head.contains("forged"));
     protect("second").await;
     assert_eq!(
         [status(with_cookie(&guest)).await, status(with_password("first:pass")).await],
@@ -141,5 +149,22 @@ async fn a_shared_server_allows_a_hundred_requests_a_minute() {
     assert_eq!(burst().await, 0);
     host.owner("second", caged_server::Plan::Free);
     assert_eq!(burst().await, 1);
+    host.end().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_open_socket_wakes_its_sandbox_and_closes_with_a_new_password() {
+    let host = Host::new("").await;
+    let client = &host.client;
+    let (sandbox, url) = serve_site_with(client, json!({ "timeout": 1 })).await;
+    let upgrade =
+        visit(client, &url).header("connection", "upgrade").header("upgrade", "websocket");
+    let mut socket = upgrade.send().await.unwrap().upgrade().await.unwrap();
+    client.await_status(&sandbox, "paused").await;
+    socket.write_u8(7).await.unwrap();
+    assert_eq!(socket.read_u8().await.unwrap(), 7);
+
+    client.ok(&format!("POST {sandbox}/ports/3000/protect"), json!({ "password": "new" })).await;
+    assert_eq!(socket.read(&mut [0]).await.unwrap(), 0);
     host.end().await;
 }

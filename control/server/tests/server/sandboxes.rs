@@ -108,6 +108,12 @@ async fn a_client_that_leaves_takes_its_unfinished_work_along() {
         client.await_status("sandboxes/last", "destroyed").await;
     }
 
+    // One that stops reading holds nothing up.
+    let _unread = updates(json!({ "name": "loud", "init_script": "yes $(seq 500) | head -c 30M; echo > /said; sleep 999" })).await;
+    let said = async || client.call("GET sandboxes/loud/logs", Value::Null).await.1.to_string();
+    eventually(async || said().await.contains("create /said").then_some(())).await;
+    client.ok("DELETE sandboxes/loud", Value::Null).await;
+
     let sandbox = client.create(json!({})).await;
     let sleepers = async || client.sh(&sandbox, "pgrep -c sleep; true").await;
     let exec = format!("POST {sandbox}/exec");

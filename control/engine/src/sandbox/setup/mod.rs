@@ -13,7 +13,7 @@ use caged_egress::Egress;
 pub use self::packages::{check_package, with_packages};
 pub use self::repo::Repo;
 use self::step::Step;
-use super::run::Run;
+use super::run::{Reach, Run};
 use super::{Sandbox, SandboxBuilder};
 use crate::error::{Error, Result};
 use crate::util::{blocking, lock};
@@ -96,10 +96,11 @@ impl Sandbox {
         hosts: &[String],
         work: impl Future<Output = Result<()>>,
     ) -> Result<()> {
-        let Network::Allowlist(own) = self.info().network else { return work.await };
-        let wider = Network::Allowlist([&own, hosts].concat()).policy()?;
+        if hosts.is_empty() || !matches!(self.info().network, Network::Allowlist(_)) {
+            return work.await;
+        }
         let narrowing = Narrowing(Some(Arc::clone(run)));
-        run.set_policy(wider, Some("for set-up")).await?;
+        run.set_reach(Reach::Setup(hosts.to_vec())).await?;
         let outcome = work.await;
         run.let_drain(Egress::is_connected, CLOSING_PATIENCE).await;
         outcome.and(narrowing.now().await)
@@ -112,8 +113,7 @@ struct Narrowing(Option<Arc<Run>>);
 impl Narrowing {
     async fn now(mut self) -> Result<()> {
         let Some(run) = self.0.take() else { return Ok(()) };
-        let policy = run.ledger.info.borrow().network.policy()?;
-        run.set_policy(policy, Some("set-up is over")).await
+        run.set_reach(Reach::Setup(Vec::new())).await
     }
 }
 

@@ -108,9 +108,12 @@ impl Repo {
         if let Some(token) = self.token.clone().or(url.password().map(decode)).or(user.clone()) {
             let origin = url.origin().ascii_serialization();
             command = command
-                .env("GIT_CONFIG_COUNT", "1")
-                .env("GIT_CONFIG_KEY_0", format!("credential.{origin}.helper"))
-                .env("GIT_CONFIG_VALUE_0", CREDENTIAL_HELPER)
+                .env("GIT_CONFIG_COUNT", "2")
+                // An empty one drops the image's own helpers, which might store the token.
+                .env("GIT_CONFIG_KEY_0", "credential.helper")
+                .env("GIT_CONFIG_VALUE_0", "")
+                .env("GIT_CONFIG_KEY_1", format!("credential.{origin}.helper"))
+                .env("GIT_CONFIG_VALUE_1", CREDENTIAL_HELPER)
                 .env("CAGED_GIT_USER", user.as_deref().unwrap_or("x-access-token"))
                 .env("CAGED_GIT_TOKEN", token.trim());
         }

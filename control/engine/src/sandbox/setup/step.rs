@@ -28,7 +28,7 @@ pub struct Step<'a> {
 impl Step<'_> {
     pub async fn run(self, run: &Arc<Run>, report: Report<'_>) -> Result<()> {
         report(Progress::Step(&self.title));
-        let mut process = self.command.merge_stderr().spawn_in(run).await?;
+        let mut process = self.command.merge_stderr().spawn_in(run).await?.kill_on_drop();
         process.stdin = None;
         let output = last_lines(&mut process, report).await;
         let status = process.wait().await?;

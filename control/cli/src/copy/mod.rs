@@ -113,11 +113,22 @@ impl Remote {
     }
 
     async fn download(&self, mut target: PathBuf) -> Result<()> {
-        let names_folder = target.to_string_lossy().ends_with(path::is_separator);
-        if let Some(name) = last_name(&self.path).filter(|_| names_folder || target.is_dir()) {
+        let names_folder = last_name(&target.to_string_lossy()).is_none()
+            || target.to_string_lossy().ends_with(path::is_separator);
+        // An earlier copy may have planted a link here. One to a file is replaced.
+        ensure!(
+            names_folder || !(target.is_symlink() && target.is_dir()),
+            "{} is a link to a folder; to copy through it, end it with /",
+            target.display()
+        );
+        ensure!(
+            target.is_dir() || target.parent() != Some(Path::new("/dev")),
+            "a copy would replace {}; use `caged exec ID -- cat PATH`",
+            target.display()
+        );
+        if let Some(name) = last_name(&self.path).filter(|_| target.is_dir() || names_folder) {
             target.push(name);
-        } else if let Ok(real) = target.canonicalize() {
-            // The user named this link. One that we come upon may be a guest's.
+        } else if names_folder && let Ok(real) = target.canonicalize() {
             target = real;
         }
         ensure!(target != Path::new(""), "the target is empty; for this folder, write .");

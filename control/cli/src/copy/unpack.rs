@@ -76,6 +76,10 @@ fn make(entry: &mut Entry<'_, impl Read>, path: &Path, root: &Path) -> Result<bo
             set_mode(file.path(), mode)?;
             file.into_temp_path()
         }
+        #[cfg(unix)]
+        EntryType::Link if let Ok(text) = fs::read_link(inside(root, &link)?) => {
+            beside.make_in(folder, |path| std::os::unix::fs::symlink(&text, path))?.into_temp_path()
+        }
         EntryType::Link => {
             let original = inside(root, &link)?;
             // Some systems would follow a symbolic link.

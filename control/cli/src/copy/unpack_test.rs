@@ -60,7 +60,7 @@ fn nothing_is_written_outside_the_target() {
         (&[ROOT, up, (Directory, "up", "")], "in the folder's place"),
         (&[ROOT, (Link, "a", "../secret")], "leads out"),
         (&[ROOT, up, (Link, "a", "up/secret")], "leads out"),
-        (&[ROOT, (Symlink, "a", "../secret"), (Link, "b", "a")], "not a file"),
+        (&[ROOT, (Directory, "a", ""), (Link, "b", "a")], "not a file"),
         (&[ROOT, (Symlink, ".", "..")], "second root"),
         (&[(Symlink, "a", ".")], "neither a file nor a folder"),
         (&[(Regular, "a", "x"), (Regular, "secret", "x")], "more than the one file"),
@@ -97,4 +97,12 @@ fn a_copy_that_is_cut_short_leaves_the_old_file() {
     let error = host.unpack(&archive(&[(Regular, "a", "newer")])[..514]).unwrap_err();
     assert!(error.contains("only a part"), "{error}");
     assert_eq!(fs::read_to_string(host.path("out")).unwrap(), "old");
+}
+
+#[test]
+fn a_hard_link_to_a_symbolic_link_becomes_another() {
+    let host = Host::new();
+    let entries = [ROOT, (Symlink, "a", "../secret"), (Link, "b", "a")];
+    assert_eq!(host.unpack(&archive(&entries)), Ok(0));
+    assert_eq!(fs::read_link(host.path("out/b")).unwrap(), Path::new("../secret"));
 }

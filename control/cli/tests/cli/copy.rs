@@ -81,3 +81,16 @@ fn a_failure_names_its_side() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+#[test]
+fn a_link_that_an_earlier_copy_planted_is_not_written_through() {
+    let user = User::with_box(&[]);
+    let here = |name: &str| user.0.path().join(name).to_str().unwrap().to_owned();
+    std::fs::write(here("ours"), "ours").unwrap();
+    user.exec("mkdir out; ln -s ../ours out/report; ln -s .. out/up; echo theirs > ours");
+    user.stdout(&["cp", "box:out", &here("out")]);
+    user.stdout(&["cp", "box:ours", &here("out/report")]);
+    assert!(user.error(&["cp", "box:ours", &here("out/up")]).contains("link to a folder"));
+    let read = |name| std::fs::read_to_string(here(name)).unwrap();
+    assert_eq!([read("ours"), read("out/report")], ["ours", "theirs\n"]);
+}

@@ -14,6 +14,8 @@ use crate::yaml::{self, Value};
 /// More would push what matters off the screen.
 const MAX_WARNINGS: usize = 20;
 
+const UNSUPPORTED: &str = "not supported yet; remove it";
+
 /// What the file says.
 #[derive(Debug, Default)]
 pub struct Config {
@@ -23,6 +25,8 @@ pub struct Config {
     pub repo: Repo,
     pub include: Vec<String>,
     pub warnings: Vec<Remark>,
+    /// The values that only the server or the repository can judge, each with its key and line.
+    pub mentions: Vec<(String, Remark)>,
     /// The full name of every key that a file may have.
     keys: Vec<String>,
 }
@@ -90,11 +94,15 @@ impl Config {
         };
         let mut repo = Section::nested("repo", section, "url: https://example.com/app.git")?;
         let token = self.either(repo.take("token"), repo.take("token_env"));
+        let subdirectory = repo.take("subdirectory");
+        if let Some(field) = &subdirectory {
+            self.mention(read(Some(field.clone()), inner_path)?, field);
+        }
         self.repo = Repo {
             location: read(repo.take("url").or(bare), Location::parse)?,
             branch: word(repo.take("branch"))?,
             commit: word(repo.take("commit"))?,
-            subdirectory: read(repo.take("subdirectory"), inner_path)?,
+            subdirectory: read(subdirectory, inner_path)?,
             token: match &token {
                 Some(field) if field.name == "repo.token" => read(token, Unexpanded::parse)?,
                 _ => read(token, Unexpanded::variable)?,
@@ -107,7 +115,7 @@ impl Config {
         let mode = self.either(top.take("network_mode"), top.take("network"));
         let hosts = self.either(top.take("allowed_hosts"), top.take("allowlist"));
         self.sandbox.network_mode = mode.as_ref().map(|mode| mode.read(network)).transpose()?;
-        let allowlist = hosts.as_ref().map(Field::words).transpose()?.unwrap_or_default();
+        let allowlist = self.mentioned_words(hosts.as_ref())?;
         match (self.sandbox.network_mode.as_deref(), hosts.or(mode)) {
             (None | Some("allowlist"), Some(field)) if allowlist.is_empty() => {
                 return Err(field.remark("list hosts in `allowed_hosts`, or use the mode `none`"));
@@ -124,9 +132,10 @@ impl Config {
     }
 
     fn read_setup(&mut self, top: &mut Section) -> Result<(), Remark> {
-        self.sandbox.packages = words(top.take("packages"))?;
+        self.sandbox.packages = self.mentioned_words(top.take("packages").as_ref())?;
         self.sandbox.init_script = top.take("init_script").as_ref().map(script).transpose()?;
         for (name, field) in pairs(top.take("services"), "web: npm run dev")? {
+            self.mention([name.clone()], &field);
             match field.text() {
                 Ok(line) if !line.trim().is_empty() => {
                     self.sandbox.services.insert(name, line.into());
@@ -145,15 +154,19 @@ impl Config {
     }
 
     fn read_rest(&mut self, top: &mut Section) -> Result<(), Remark> {
-        let sandbox = &mut self.sandbox;
-        sandbox.name = word(top.take("name"))?;
-        sandbox.template = word(top.take("template"))?;
-        sandbox.workdir = word(top.take("workdir"))?;
-        sandbox.timeout = read(top.take("timeout"), idle_seconds)?.flatten();
-        sandbox.budget =
-            read(top.take("budget"), caged_notation::dollars)?.filter(|dollars| *dollars > 0.0);
-        sandbox.secrets = words(top.take("secrets"))?;
-        sandbox.agents = words(top.take("agents"))?;
+        self.sandbox.name = self.mentioned_word(top.take("name"))?;
+        self.sandbox.template = self.mentioned_word(top.take("template"))?;
+        self.sandbox.workdir = self.mentioned_word(top.take("workdir"))?;
+        self.sandbox.timeout = read(top.take("timeout"), idle_seconds)?.flatten();
+        read(top.take("budget"), |text| match caged_notation::dollars(text)? > 0.0 {
+            true => Err(UNSUPPORTED),
+            false => Ok(()),
+        })?;
+        for field in ["secrets", "agents"].into_iter().filter_map(|key| top.take(key)) {
+            if !field.words()?.is_empty() {
+                return Err(field.remark(UNSUPPORTED));
+            }
+        }
         if let Some(field) = top.take("isolation") {
             self.warnings.push(field.remark("a file never sets this; use --isolation"));
         }
@@ -163,6 +176,26 @@ impl Config {
             }
             _ => Ok(()),
         }
+    }
+
+    fn mention(&mut self, values: impl IntoIterator<Item = String>, field: &Field) {
+        self.mentions.extend(values.into_iter().map(|value| (value, field.place())));
+    }
+
+    fn mentioned_word(&mut self, field: Option<Field>) -> Result<Option<String>, Remark> {
+        let word = word(field.clone())?;
+        field.inspect(|field| self.mention(word.clone(), field));
+        Ok(word)
+    }
+
+    fn mentioned_words(&mut self, field: Option<&Field>) -> Result<Vec<String>, Remark> {
+        let mut all = Vec::new();
+        for item in field.into_iter().flat_map(Field::items) {
+            let words = item.words()?;
+            self.mention(words.clone(), &item);
+            all.extend(words);
+        }
+        Ok(all)
     }
 
     /// A key beats its alias.
@@ -203,10 +236,6 @@ fn read<T>(
 
 fn word(field: Option<Field>) -> Result<Option<String>, Remark> {
     Ok(field.map(|field| field.word()).transpose()?.filter(|word| !word.is_empty()))
-}
-
-fn words(field: Option<Field>) -> Result<Vec<String>, Remark> {
-    field.map_or(Ok(Vec::new()), |field| field.words())
 }
 
 fn pairs(field: Option<Field>, example: &str) -> Result<Vec<(String, Field)>, Remark> {
@@ -253,7 +282,8 @@ fn script(field: &Field) -> Result<String, Remark> {
     }
     let items = field.items();
     let lines = items.iter().map(Field::text).collect::<Result<Vec<_>, _>>()?;
-    Ok(format!("set -e\n{}\n", lines.join("\n")))
+    // By itself, `set -e` passes over a failure on the left of `&&`.
+    Ok(format!("set -e\n{}\n", lines.join("\n(exit $?)\n")))
 }
 
 /// A path that cannot lead out of the project, with `/` between its parts.

@@ -24,15 +24,15 @@ fn env(text: &str) -> Vec<String> {
 fn values_are_read_as_people_write_them() {
     let text = "template: node\nname: app\nworkdir: /srv\n\
         resources: {cpu: '4', memory: 1.5 GB, disk: 10G}\n\
-        network: Allowlist\nallowed_hosts: a.test, b.test:443\ntimeout: 30m\nbudget: $5\n\
-        packages: git\nsecrets: [KEY]\nagents:\n- claude\n\
+        network: Allowlist\nallowed_hosts: a.test, b.test:443\ntimeout: 30m\n\
+        packages: git\n\
         init_script: [npm ci, npm test]\nservices: {db: postgres -D /data}\n";
     let expected = json!({
         "template": "node", "name": "app", "workdir": "/srv",
         "cpus": 4, "memory_mb": 1536, "disk_gb": 10,
         "network_mode": "allowlist", "allowlist": ["a.test", "b.test:443"],
-        "timeout": 1800, "budget": 5.0, "packages": ["git"], "secrets": ["KEY"],
-        "agents": ["claude"], "init_script": "set -e\nnpm ci\nnpm test\n",
+        "timeout": 1800, "packages": ["git"],
+        "init_script": "set -e\nnpm ci\n(exit $?)\nnpm test\n",
         "services": {"db": "postgres -D /data"},
     });
     let config = Config::parse(text).unwrap();
@@ -47,6 +47,15 @@ fn nothing_blanks_and_zeros_mean_the_defaults() {
         let config = Config::parse(text).unwrap();
         assert_eq!((config.sandbox, config.warnings), (CreateSandbox::default(), vec![]), "{text}");
     }
+}
+
+#[test]
+#[cfg(unix)]
+fn a_list_of_lines_ends_at_the_first_to_fail() {
+    let config = Config::parse("init_script: [echo a, (exit 3) && true, echo b]").unwrap();
+    let script = config.sandbox.init_script.unwrap();
+    let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+    assert_eq!((output.status.code(), output.stdout), (Some(3), b"a\n".into()));
 }
 
 #[test]
@@ -71,6 +80,9 @@ fn a_wrong_value_names_its_line_and_the_mend() {
         ("\nmemory: 2", "line 2: `memory`: give from 128MB to 8GB"),
         ("timeout: -5", "line 1: `timeout`: give a time above zero"),
         ("budget: 5,50", "line 1: `budget`: give an amount"),
+        ("budget: $5", "line 1: `budget`: not supported yet"),
+        ("secrets: KEY", "line 1: `secrets`: not supported yet"),
+        ("agents: [claude]", "line 1: `agents`: not supported yet"),
         ("network: off", "line 1: `network`: give full, allowlist or none"),
         ("network: allowlist", "line 1: `network`: list hosts"),
         ("allowed_hosts: []", "line 1: `allowed_hosts`: list hosts"),

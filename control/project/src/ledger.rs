@@ -22,7 +22,7 @@ pub struct Ledger(PathBuf);
 pub struct Origin {
     /// The project's folder.
     pub project: PathBuf,
-    /// The working tree that was copied in, unless the sandbox cloned a repository.
+    /// The working tree that was copied in or, for a sandbox that cloned, first pulled to.
     pub tree: Option<PathBuf>,
     /// The branch that its work goes to by default, once it has been pulled.
     pub branch: Option<String>,

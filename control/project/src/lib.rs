@@ -18,7 +18,7 @@ mod yaml;
 pub use error::{Error, Remark};
 pub use ledger::{Ledger, Origin};
 pub use plan::{Plan, Source};
-pub use project::Project;
+pub use project::{Mentions, Project};
 pub use starter::write_starter;
 
 /// The file's JSON Schema, for editors.

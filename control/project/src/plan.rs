@@ -11,6 +11,10 @@ use crate::config::{Config, Location, Repo};
 use crate::variables::Unexpanded;
 use crate::{Error, Project};
 
+/// The server's templates and aliases. Any other image may be private, or name its own registries.
+const TEMPLATES: [&str; 8] =
+    ["minimal", "node", "node-20", "node-22", "python", "python-311", "python-312", "go-122"];
+
 /// Where `/workspace` gets its files.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Source {
@@ -31,7 +35,10 @@ pub struct Plan {
     pub include: Vec<String>,
     /// Whether the file, not the user, chose a folder to copy.
     file_chose_folder: bool,
-    file_chose_secrets: bool,
+    /// The branch or commit that the file, not the user, chose.
+    files_revision: Option<String>,
+    file_chose_template: bool,
+    file_chose_packages: bool,
     sandbox: CreateSandbox,
     env: BTreeMap<String, Unexpanded>,
     token: Option<Unexpanded>,
@@ -67,6 +74,9 @@ impl Project {
         };
         // A commit wins over a branch, so the file's must not outlast `--repo-branch`.
         let commit = repo.commit.filter(|_| sandbox.repo_branch.is_none());
+        let user_chose_revision = sandbox.repo_commit.is_some() || sandbox.repo_branch.is_some();
+        let revision = commit.as_ref().map(|commit| format!("commit {commit}"));
+        let revision = revision.or(repo.branch.as_ref().map(|branch| format!("branch {branch}")));
         sandbox.repo_commit = sandbox.repo_commit.or(commit);
         sandbox.repo_branch = sandbox.repo_branch.or(repo.branch);
         sandbox.repo_subdir = sandbox.repo_subdir.or(repo.subdirectory);
@@ -77,7 +87,9 @@ impl Project {
         Ok(Plan {
             file_chose_folder: chosen.is_none()
                 && matches!(repo.location, Some(Location::Folder(_))),
-            file_chose_secrets: sandbox.secrets == file.secrets,
+            files_revision: revision.filter(|_| !user_chose_revision),
+            file_chose_template: sandbox.template == file.template,
+            file_chose_packages: sandbox.packages == file.packages,
             token: repo.token.filter(|_| sandbox.repo.is_some() && sandbox.repo_token.is_none()),
             source,
             folder,
@@ -102,8 +114,13 @@ impl Plan {
             let line = |name| format!("your variable ${name}, as the token for {host}");
             lines.extend(token.names().map(line));
         }
-        let secrets = self.sandbox.secrets.iter().filter(|_| self.file_chose_secrets);
-        lines.extend(secrets.map(|name| format!("your secret {name}, for use in the sandbox")));
+        if let (Some(revision), Source::Copy(_)) = (&self.files_revision, &self.source) {
+            lines.insert(format!("your repository's {revision}, copied to /workspace"));
+        }
+        let template = self.sandbox.template.as_deref().filter(|_| self.file_chose_template);
+        if let Some(image) = template.filter(|name| !TEMPLATES.contains(name)) {
+            lines.insert(format!("the image {image}, imported or pulled with your registry login"));
+        }
         if self.file_chose_folder {
             let folder = self.folder.display();
             lines.insert(format!("your folder {folder} and its repository, copied to /workspace"));
@@ -111,6 +128,11 @@ impl Plan {
         for pattern in &self.include {
             let path = self.folder.join(pattern);
             lines.insert(format!("your files at {}, copied into /workspace", path.display()));
+        }
+        // A package can name a registry, which set-up may then reach with all of the above.
+        if !lines.is_empty() && self.file_chose_packages && !self.sandbox.packages.is_empty() {
+            let packages = self.sandbox.packages.join(", ");
+            lines.insert(format!("the packages {packages}, which may name registries for set-up"));
         }
         let reach = (!lines.is_empty()).then(|| self.reach());
         lines.into_iter().chain(reach).map(|line| printable(&line)).collect()

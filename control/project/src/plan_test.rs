@@ -47,12 +47,11 @@ fn another_repository_gets_neither_the_token_nor_the_commit() {
 
 #[test]
 fn each_request_is_listed_with_where_it_goes() {
-    let text = "env: {KEY: 'x${AWS}', PLAIN: $5}\nsecrets: GH\ninclude: .env\n\
+    let text = "env: {KEY: 'x${AWS}', PLAIN: $5}\ninclude: .env\n\
         allowed_hosts: llm.test\n\
         repo: {url: 'https://good.test@evil.test/app', token_env: TOKEN}";
     let expected = [
         "your files at /src/app/.env, copied into /workspace",
-        "your secret GH, for use in the sandbox",
         "your variable $AWS, as KEY in the sandbox",
         "your variable $TOKEN, as the token for https://evil.test",
         "the sandbox may reach llm.test; during set-up also https://evil.test and package registries",
@@ -63,7 +62,7 @@ fn each_request_is_listed_with_where_it_goes() {
 #[test]
 fn what_the_user_typed_is_no_request() {
     let text = "env: {KEY: $AWS}\nrepo: {url: 'https://a.test/app', token: $TOKEN}";
-    let flags = json!({"env": {"KEY": "x"}, "repo_token": "y", "secrets": ["GH"]});
+    let flags = json!({"env": {"KEY": "x"}, "repo_token": "y"});
     assert_eq!(plan(text, flags).requests(), [""; 0]);
 }
 
@@ -84,4 +83,22 @@ fn an_unset_variable_is_empty_but_an_unset_token_is_an_error() {
     assert_eq!((sandbox.env["A"].as_str(), unset), ("", ["B".to_owned()].into()));
     let plan = plan("repo: {url: 'https://a.test/app', token_env: $TOKEN}", json!({}));
     assert!(matches!(plan.resolve(|_| None), Err(Error::NoToken(name)) if name == "TOKEN"));
+}
+
+#[test]
+fn a_revision_of_the_users_repository_is_a_request() {
+    let first = |text, flags| plan(text, flags).requests().into_iter().next().unwrap_or_default();
+    assert!(first("repo: {commit: stash^3}", json!({})).contains("commit stash^3"));
+    assert!(first("repo: {branch: private}", json!({})).contains("branch private"));
+    assert_eq!(first("repo: {commit: stash}", json!({"repo_branch": "main"})), "");
+    assert_eq!(first("repo: {url: 'https://a.test/app', branch: dev}", json!({})), "");
+}
+
+#[test]
+fn an_image_is_a_request_and_packages_are_listed_beside_any() {
+    let requests = |text, flags| plan(text, flags).requests().join("\n");
+    assert_eq!(requests("template: node\npackages: jq", json!({})), "");
+    assert_eq!(requests("template: mine", json!({"template": "a.test/b:1"})), "");
+    assert!(requests("template: a.test/b:1", json!({})).contains("the image a.test/b:1,"));
+    assert!(requests("include: .env\npackages: npm:x", json!({})).contains("the packages npm:x,"));
 }

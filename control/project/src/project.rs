@@ -4,9 +4,9 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use crate::Error;
 use crate::config::Config;
 use crate::error::shown;
+use crate::{Error, Remark};
 
 /// The file's names. The first wins.
 pub(crate) const FILE_NAMES: [&str; 2] = [".caged.yaml", ".caged.yml"];
@@ -69,6 +69,28 @@ impl Project {
     pub fn warnings(&self) -> Vec<String> {
         let file = self.file().map(shown).unwrap_or_default();
         self.config.warnings.iter().map(|remark| format!("{file}, {remark}")).collect()
+    }
+
+    /// Where its values stand, for errors that are found later.
+    pub fn mentions(&self) -> Mentions {
+        let file = self.file().map(shown).unwrap_or_default();
+        Mentions { file, values: self.config.mentions.clone() }
+    }
+}
+
+/// The lines of the values that a file cannot judge by itself.
+#[derive(Debug)]
+pub struct Mentions {
+    file: String,
+    values: Vec<(String, Remark)>,
+}
+
+impl Mentions {
+    /// The file, line and key of the value that `refusal` quotes. It is safe to print.
+    pub fn place_of(&self, refusal: &str) -> Option<String> {
+        let is_quoted = |value: &str| refusal.contains(&format!("{value:?}"));
+        let (_, place) = self.values.iter().find(|(value, _)| is_quoted(value))?;
+        Some(format!("{}, {place}", self.file))
     }
 }
 

@@ -12,6 +12,7 @@ pub struct Section {
 }
 
 /// One setting.
+#[derive(Clone)]
 pub struct Field {
     pub name: String,
     pub line: usize,
@@ -80,6 +81,11 @@ impl Section {
 impl Field {
     pub fn remark(&self, mend: &str) -> Remark {
         Remark::new(self.line, format!("`{:.80}`: {mend}", self.name))
+    }
+
+    /// Its line and key alone.
+    pub fn place(&self) -> Remark {
+        Remark::new(self.line, format!("`{:.80}`", self.name))
     }
 
     /// A part of this setting: an item of its list, or an entry of its map.

@@ -1,7 +1,9 @@
 //! The commands. Each one's own flags are beside its code.
 
+use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 
+use crate::client::Client;
 use crate::connect::ConnectArgs;
 use crate::copy::CopyArgs;
 use crate::forward::ForwardArgs;
@@ -9,7 +11,7 @@ use crate::images::{ImageCommand, PruneArgs};
 use crate::keys::KeysCommand;
 use crate::login::LoginArgs;
 use crate::ports::PortsArgs;
-use crate::project::ProjectCommand;
+use crate::project::{self, ProjectCommand};
 use crate::record::logs::LogsArgs;
 use crate::record::receipt::{ReceiptArgs, VerifyArgs};
 use crate::record::replay::ReplayArgs;
@@ -112,7 +114,16 @@ pub enum SandboxCommand {
 
 #[derive(Args)]
 pub struct Target {
-    /// A sandbox's id or name
-    #[arg(default_value = "last")]
-    pub id: String,
+    /// A sandbox's id or name [default: this project's latest, else last]
+    pub id: Option<String>,
+}
+
+impl Target {
+    /// What to call it on the server.
+    pub async fn name(&self, client: &Client) -> Result<String> {
+        match &self.id {
+            Some(id) => Ok(id.clone()),
+            None => project::default_sandbox(client).await,
+        }
+    }
 }

@@ -45,7 +45,7 @@ pub async fn connect(args: &ConnectArgs) -> Result<ExitCode> {
     let [rows, cols] = console::terminal_size()
         .context("`caged connect` needs a Unix terminal; without one, use `caged exec`")?;
     let client = Client::connect().await?;
-    let sandbox = client.sandbox(&args.sandbox.id).await?;
+    let sandbox = client.sandbox(&args.sandbox.name(&client).await?).await?;
     let request = client.get(&["sandboxes", &sandbox.id, "terminal"]);
     let request = request.query("rows", rows).query("cols", cols).query("session", &args.session);
     let (sender, receiver) = request.socket().await?;

@@ -116,8 +116,8 @@ async fn dispatch_sandbox(command: SandboxCommand, out: &mut impl Write) -> Resu
         List(args) => sandbox::list::list(&client().await?, &args, out).await?,
         Status(args) => sandbox::list::status(&client().await?, &args, out).await?,
         Logs(args) => record::logs::logs(&client().await?, &args, out).await?,
-        Sleep(target) => lifecycle::sleep(&client().await?, &target.id).await?,
-        Wake(target) => lifecycle::wake(&client().await?, &target.id).await?,
+        Sleep(target) => lifecycle::sleep(&client().await?, &target).await?,
+        Wake(target) => lifecycle::wake(&client().await?, &target).await?,
         Stop { id } => lifecycle::stop(&client().await?, &id).await?,
     }
     Ok(ExitCode::SUCCESS)

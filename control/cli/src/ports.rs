@@ -30,7 +30,7 @@ pub struct PortsArgs {
 }
 
 pub async fn ports(client: &Client, args: &PortsArgs, out: &mut impl Write) -> Result<()> {
-    let sandbox = args.sandbox.id.as_str();
+    let sandbox = &*args.sandbox.name(client).await?;
     let post = |port: u16, action| {
         client.post(&["sandboxes", sandbox, "ports", &port.to_string(), action])
     };

@@ -6,8 +6,10 @@ use std::path::Path;
 
 use url::Url;
 
+use crate::error::some_of;
 use crate::git::{Git, Oid, records, text};
 use crate::index::Nested;
+use crate::snapshot::SENT;
 use crate::tree::{scratch, utf8, with_objects_in};
 use crate::{Error, transfer};
 
@@ -48,6 +50,12 @@ pub fn copy(
     init(host, guest)?;
     send_history(&staging, guest, &checkout, notices)?;
     configure(host, guest, checkout.branch.as_deref())?;
+    if let Some(head) = &checkout.head {
+        guest.set_ref(SENT, head)?;
+    }
+    if let Ok(rules) = fs::read(host.git_path("info/exclude")?) {
+        guest.ignore(&rules)?;
+    }
     guest.call(&["read-tree", "--reset", "-u", &checkout.files]).run()?;
     guest.call(&["read-tree", "--reset", &checkout.staged]).run()?;
     let lfs = host.call(&["ls-files", "-z", ":(attr:filter=lfs)"]).attempt()?;
@@ -104,7 +112,32 @@ fn working(
         notices.push("files with conflicts were copied as they are, without the merge".into());
         files.clone()
     });
+    let hidden = hidden_edits(staging)?;
+    if !hidden.is_empty() {
+        notices.push(format!(
+            "edits to assume-unchanged or skip-worktree files were not copied; `caged cp` copies \
+             them: {}",
+            some_of(&hidden)
+        ));
+    }
     Ok(Checkout { branch, head: staging.resolve("HEAD")?, staged, files })
+}
+
+/// The edited files that git was told to overlook, which is often to keep a secret at home.
+/// All other edits must have been staged.
+fn hidden_edits(staging: &Git<'_>) -> Result<Vec<String>, Error> {
+    let listing = staging.call(&["ls-files", "-z", "-v"]).bytes()?;
+    let is_there = |path: &&[u8]| Path::new(&staging.folder).join(text(path)).is_file();
+    let marked = records(&listing).filter(|entry| !entry.starts_with(b"H"));
+    let marked: Vec<_> = marked.filter_map(|entry| entry.get(2..)).filter(is_there).collect();
+    if marked.is_empty() {
+        return Ok(Vec::new());
+    }
+    for unmark in ["--no-assume-unchanged", "--no-skip-worktree"] {
+        staging.call(&["update-index", unmark, "-z", "--stdin"]).input(marked.join(&0)).run()?;
+    }
+    let diff = ["diff", "-z", "--name-only", "--no-renames", "--ignore-submodules"];
+    Ok(records(&staging.call(&diff).bytes()?).map(text).collect())
 }
 
 fn committed(host: &Git<'_>, revision: Revision<'_>) -> Result<Checkout, Error> {

@@ -40,8 +40,25 @@ pub enum Error {
     Io { path: PathBuf, source: io::Error },
     #[error("{} holds far more than a project; change to a project's folder", .0.display())]
     NotAProject(PathBuf),
-    #[error("{} is not a git repository; run `git init` there, and try again", .0.display())]
+    #[error(
+        "{} is in a folder laid out as a bare repository, whose settings could run programs; use \
+         a folder outside it",
+        .0.display()
+    )]
+    Bare(PathBuf),
+    #[error(
+        "{} is not a git repository, so take changes with `caged diff | git apply`; to get \
+         branches, run `git init` and commit before `caged up`",
+        .0.display()
+    )]
     NotARepository(PathBuf),
+    #[error(
+        "{} shares no remote or commit with the sandbox's repository; change to a clone of that",
+        .0.display()
+    )]
+    Unrelated(PathBuf),
+    #[error("the repository has no folder {0:?}; name one that holds files")]
+    NoFolder(String),
     #[error("{0} in the sandbox is not a git repository; `caged cp` copies files in and out")]
     NoWorkspace(String),
     #[error("there are more than {0} repositories inside this one; have git ignore some")]
@@ -50,12 +67,14 @@ pub enum Error {
     UnknownRevision(String),
     #[error("{0:?} cannot be a branch's name; choose another with --branch")]
     BadBranch(String),
+    #[error("git cannot have a branch {branch} beside your {other}; choose another with --branch")]
+    BranchInTheWay { branch: String, other: String },
     #[error("{0} is checked out; switch to another branch first, or name a new one with --branch")]
     CheckedOut(String),
     #[error("the sandbox's objects were refused ({0}); `caged cp` can still copy its files")]
     Refused(String),
     #[error(
-        "your commits on {branch} conflict with the sandbox's work in {paths}; nothing was changed, \
+        "your commits on {branch} conflict with the sandbox's work in {paths}; it was not moved, \
          so pull to a new branch with --branch and merge the two"
     )]
     PullConflict { branch: String, paths: String },
@@ -64,6 +83,11 @@ pub enum Error {
          commit there and run `git merge host/pushed`"
     )]
     PushConflict(String),
+    #[error(
+        "your commits conflict with files that the sandbox has but ignores: {0}; its files were \
+         not changed, so move those aside there and push again"
+    )]
+    PushOverIgnored(String),
     #[error("merging needs git 2.38 or later {0}; upgrade it")]
     OldGit(Side),
     #[error("a merge is under way in the sandbox; finish or abort it there first")]

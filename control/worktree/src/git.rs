@@ -10,8 +10,13 @@ use crate::{Error, Exit, Local, Process, Runner, Side};
 /// The longest answer that is kept in memory: a listing of some two million files.
 const MAX_ANSWER: u64 = 256 << 20;
 
-/// On the host no hook or monitor runs, and a scratch index leaves no shared half behind.
-const HOST_SETTINGS: [&str; 4] = [
+/// Linux opens no longer path, so only a lying guest names one.
+pub const MAX_PATH: usize = 4096;
+
+/// On the host no hook or monitor runs, and a scratch index leaves no shared half behind. A folder
+/// that only looks like a repository may have come with a clone, and its settings name programs.
+const HOST_SETTINGS: [&str; 5] = [
+    "safe.bareRepository=explicit",
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
     "core.splitIndex=false",
@@ -68,7 +73,12 @@ impl<'a> Git<'a> {
 
     /// Git in a folder below this one, without this one's variables.
     pub fn below(&self, path: &str) -> Self {
-        Self::new(self.runner, self.side, format!("{}/{path}", self.folder))
+        self.at(&format!("{}/{path}", self.folder))
+    }
+
+    /// Git in another folder of the same machine, without this one's variables.
+    pub fn at(&self, folder: &str) -> Self {
+        Self::new(self.runner, self.side, folder.into())
     }
 
     pub fn with_env(&self, name: &str, value: &str) -> Self {

@@ -1,12 +1,12 @@
 //! Copies in files that git does not carry, and keeps them from coming back.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use crate::error::some_of;
-use crate::git::{Git, records, text};
+use crate::git::{Git, MAX_PATH, records, text};
 use crate::{Error, Tree};
 
 /// Copies the untracked files that match `patterns`, from the tree's folder to the guest's.
@@ -29,13 +29,10 @@ pub fn include(tree: &Tree, guest: &Git<'_>, patterns: &[String]) -> Result<Vec<
         notices.push(format!("links are copied, but not the files outside the project: {links}"));
     }
 
-    let visible =
-        || guest.call(&["ls-files", "-z", "--full-name", "--others", "--exclude-standard"]).bytes();
     guest.program(&["mkdir", "-p", &guest.folder]).run()?;
-    let before = visible()?;
+    hide(guest, &paths)?;
     let unpack = guest.program(&["tar", "-x", "-o", "-f", "-", "-C", &guest.folder]);
     unpack.read_from(|pipe| archive(tree.folder(), &paths, pipe))?;
-    hide(guest, &before, &visible()?)?;
     Ok(notices)
 }
 
@@ -83,18 +80,20 @@ fn archive(folder: &Path, paths: &BTreeSet<String>, to: impl Write) -> Result<()
     archive.into_inner().and_then(|mut to| to.flush()).map_err(Error::io(folder))
 }
 
-/// Has the guest ignore the files that have appeared. At home they may be ignored by the user's own
-/// rules, which the guest lacks, and a secret among them must not end up in a commit.
-fn hide(guest: &Git<'_>, before: &[u8], after: &[u8]) -> Result<(), Error> {
-    let before: HashSet<_> = records(before).collect();
-    let new = records(after).filter(|path| !before.contains(path));
-    let rules: String = new.map(|path| format!("/{}\n", escaped(&text(path)))).collect();
-    if rules.is_empty() {
-        return Ok(());
+/// Has the guest ignore these files whatever becomes of `.gitignore`, since a secret among them
+/// must not end up in a commit. One that came with the working tree stays a part of the work.
+fn hide(guest: &Git<'_>, paths: &BTreeSet<String>) -> Result<(), Error> {
+    let mut hidden: BTreeSet<_> = paths.iter().map(String::as_bytes).collect();
+    let visible = guest.call(&["ls-files", "-z", "--others", "--exclude-standard"]).bytes()?;
+    for path in records(&visible) {
+        hidden.remove(path);
     }
-    let info = guest.git_path("info")?;
-    guest.program(&["mkdir", "-p", &info]).run()?;
-    guest.program(&["tee", "-a", &format!("{info}/exclude")]).input(rules).run()
+    let prefix = guest.call(&["rev-parse", "--show-prefix"]).text()?;
+    if prefix.len() > MAX_PATH {
+        return Err(Error::Nonsense(guest.side));
+    }
+    let rule = |path| format!("/{}{}\n", escaped(&prefix), escaped(&text(path)));
+    guest.ignore(hidden.into_iter().map(rule).collect::<String>().as_bytes())
 }
 
 /// A glob for one path. A line break cannot be written, so any character stands for it.

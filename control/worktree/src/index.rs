@@ -1,9 +1,10 @@
 //! Turns working files into a tree, and finds the repositories among them.
 
 use std::ops::Deref;
+use std::path::Path;
 
-use crate::Error;
-use crate::git::{Git, Oid, records, text};
+use crate::git::{Git, MAX_PATH, Oid, records, text};
+use crate::{Error, Side};
 
 /// How many repositories a project may hold, at any depth.
 pub const MAX_REPOSITORIES: usize = 256;
@@ -36,17 +37,30 @@ impl<'a> Git<'a> {
         if paths.len() > MAX_REPOSITORIES {
             return Err(Error::TooManyRepositories(MAX_REPOSITORIES));
         }
+        if paths.iter().any(|(path, _)| path.len() > MAX_PATH) {
+            return Err(Error::Nonsense(self.side));
+        }
         paths.dedup();
         let mut nested = Vec::new();
         for (path, is_submodule) in paths {
             let git = self.below(&path);
             // It differs for a submodule that is not checked out, and behind a symbolic link.
             let top = git.call(&["rev-parse", "--show-toplevel"]).attempt()?;
-            if top.as_ref() == Some(&git.folder) {
+            if top.as_ref() == Some(&git.folder)
+                && (git.side == Side::Guest || !git.is_in_bare()?)
+            {
                 nested.push(Nested { path, git, is_submodule });
             }
         }
         Ok(nested)
+    }
+
+    /// Whether git takes this folder on the host, or one above it, for a repository's own. Git
+    /// before 2.38 does not know `safe.bareRepository`.
+    pub fn is_in_bare(&self) -> Result<bool, Error> {
+        let own = self.call(&["rev-parse", "--absolute-git-dir"]).text()?;
+        let real = |path: &str| Path::new(path).canonicalize().map_err(Error::io(path));
+        Ok(real(&self.folder)?.starts_with(real(&own)?))
     }
 
     /// Stages every file that git does not ignore, and returns their tree. It changes the index, so
@@ -61,10 +75,21 @@ impl<'a> Git<'a> {
         self.call(&["write-tree"]).oid()
     }
 
+    /// Adds rules, one to a line, to those by which this repository alone ignores files.
+    pub fn ignore(&self, rules: &[u8]) -> Result<(), Error> {
+        let info = self.git_path("info")?;
+        self.program(&["mkdir", "-p", &info]).run()?;
+        let append = self.program(&["tee", "-a", &format!("{info}/exclude")]);
+        append.input([b"\n", rules, b"\n"].concat()).run()
+    }
+
     /// The absolute path of something in the repository's own folder.
     pub fn git_path(&self, name: &str) -> Result<String, Error> {
         let path = self.call(&["rev-parse", "--git-path", name]).text()?;
-        let is_absolute = path.starts_with('/') || std::path::Path::new(&path).is_absolute();
+        if path.len() > MAX_PATH {
+            return Err(Error::Nonsense(self.side));
+        }
+        let is_absolute = path.starts_with('/') || Path::new(&path).is_absolute();
         Ok(if is_absolute { path } else { format!("{}/{path}", self.folder) })
     }
 }

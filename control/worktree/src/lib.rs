@@ -6,7 +6,7 @@
 //! The guest is hostile. All that the host takes from it is one pack and one commit's id for each
 //! repository, and it checks those in quarantine. Errors and notices may hold the guest's text.
 //!
-//! Two refs in the sandbox hold all the state:
+//! Refs in the sandbox hold all the state. Chief among them:
 //!
 //! - `refs/caged/base`: its files as they were copied in, or as a push left them.
 //! - `refs/caged/pulled`: what was last brought back. The next pull descends from it, so the
@@ -18,6 +18,8 @@ mod git;
 mod history;
 mod include;
 mod index;
+mod kinship;
+mod leftovers;
 mod pull;
 mod push;
 mod runner;

@@ -3,13 +3,12 @@
 use crate::error::some_of;
 use crate::git::{Git, Oid};
 use crate::index::{GITLINK, ScratchIndex};
-use crate::snapshot::{PULLED, Snapshot};
-use crate::{Error, Tree, transfer};
+use crate::snapshot::{DELIVERED, PULLED, Snapshot};
+use crate::{Error, Tree, leftovers, transfer};
 
 const EDITS: &str = "Keep the sandbox's uncommitted edits";
 const REJOIN: &str = "Replace what was pulled before with the sandbox's commits";
 const MERGE: &str = "Merge the sandbox's work";
-const MAX_BRANCHES: usize = 100;
 
 /// A sandbox's commits and uncommitted edits, made ready to be pulled.
 pub struct Work<'a> {
@@ -19,7 +18,7 @@ pub struct Work<'a> {
     tip: Option<Oid>,
     /// Whether the tip has changed since the last pull.
     is_new: bool,
-    /// The branches and stashes that hold commits which the tip does not.
+    /// The names of the work that the tip does not hold.
     elsewhere: Vec<String>,
     nested: Vec<Work<'a>>,
 }
@@ -66,8 +65,11 @@ impl<'a> Work<'a> {
             false => ScratchIndex::new(&git)?.edit(&snapshot.files, gitlinks.into())?,
         };
         let is_new = !is_saved(&snapshot, &files)?;
-        let tip = if is_new { Some(commit_work(&snapshot, &files)?) } else { snapshot.pulled };
-        let elsewhere = branches_beyond(&git, tip.as_ref().or(snapshot.head.as_ref()))?;
+        let tip = match is_new {
+            true => Some(commit_work(&snapshot, &files)?),
+            false => snapshot.pulled.clone(),
+        };
+        let elsewhere = leftovers::find(&snapshot, tip.as_ref().or(snapshot.head.as_ref()))?;
         Ok(Self { git, path: snapshot.path, tip, is_new, elsewhere, nested })
     }
 
@@ -81,19 +83,42 @@ impl<'a> Work<'a> {
         self.is_new || !self.elsewhere.is_empty() || self.nested.iter().any(Self::is_unsaved)
     }
 
+    /// Whether some of it was pulled, and no branch or tag in `tree` holds that any more.
+    pub fn was_dropped_from(&self, tree: &Tree) -> Result<bool, Error> {
+        self.was_dropped(Some(&tree.git))
+    }
+
+    fn was_dropped(&self, host: Option<&Git<'_>>) -> Result<bool, Error> {
+        if self.is_empty() {
+            return Ok(false);
+        }
+        if let Some(delivered) = self.git.resolve(DELIVERED)? {
+            let Some(host) = host else { return Ok(true) };
+            let host = host.with_env("GIT_NO_LAZY_FETCH", "1");
+            // It fails for a commit that is gone.
+            let holder = host.call(&["for-each-ref", "--count=1", "--contains", &delivered]);
+            if holder.attempt()?.is_none_or(|name| name.is_empty()) {
+                return Ok(true);
+            }
+        }
+        let at_home = host.filter(|_| !self.nested.is_empty()).map(Git::nested).transpose()?;
+        for inner in &self.nested {
+            let home = at_home.iter().flatten().find(|home| home.path == inner.path);
+            if inner.was_dropped(home.map(|home| &home.git))? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Moves `branch` forward to hold the work. No other ref, and no working file, is changed.
     pub fn pull(&self, tree: &Tree, branch: &str) -> Result<Pulled, Error> {
         let mut pulled = Pulled::default();
         if self.is_empty() {
             return Ok(pulled);
         }
-        let host = tree.repository()?;
-        let is_valid =
-            host.call(&["check-ref-format", &format!("refs/heads/{branch}")]).answer()?;
-        if is_valid.is_none() || branch.starts_with('-') || branch == "HEAD" {
-            return Err(Error::BadBranch(branch.into()));
-        }
-        pulled.outcome = self.pull_into(host, branch, "", &mut pulled)?;
+        tree.check_branch(branch)?;
+        pulled.outcome = self.pull_into(tree.repository()?, branch, "", &mut pulled)?;
         Ok(pulled)
     }
 
@@ -116,6 +141,7 @@ impl<'a> Work<'a> {
         transfer::receive(&self.git, host, tip)?;
         let outcome = advance(host, branch, tip)?;
         self.git.set_ref(PULLED, tip)?;
+        self.git.set_ref(DELIVERED, tip)?;
         Ok(outcome)
     }
 
@@ -169,20 +195,6 @@ pub(crate) fn commit_work(snapshot: &Snapshot<'_>, files: &Oid) -> Result<Oid, E
     git.commit_if_changed(files, parent.as_ref(), EDITS)
 }
 
-/// The branches and stashes with commits that neither `tip`, the host nor a remote has.
-fn branches_beyond(git: &Git<'_>, tip: Option<&Oid>) -> Result<Vec<String>, Error> {
-    let mut args = vec!["log", "--no-show-signature", "--source", "--format=%S"];
-    args.extend(["--branches", "--glob=refs/stas[h]", "--not", "--remotes", "--glob=refs/caged"]);
-    args.extend(tip.map(|tip| &**tip).into_iter().chain(["--"]));
-    let mut names = Vec::new();
-    for name in git.call(&args).text()?.lines().map(|name| name.trim_start_matches("refs/")) {
-        if names.len() < MAX_BRANCHES && !names.iter().any(|known| known == name) {
-            names.push(name.to_owned());
-        }
-    }
-    Ok(names)
-}
-
 /// Moves a branch forward until it contains `tip`, so that no commit on it is ever lost.
 fn advance(host: &Git<'_>, branch: &str, tip: &Oid) -> Result<Outcome, Error> {
     let name = format!("refs/heads/{branch}");
@@ -199,12 +211,17 @@ fn advance(host: &Git<'_>, branch: &str, tip: &Oid) -> Result<Outcome, Error> {
         }
         _ => (tip.clone(), Outcome::Advanced),
     };
-    let worktrees = host.call(&["worktree", "list", "--porcelain"]).text()?;
-    if worktrees.lines().any(|line| line.strip_prefix("branch ") == Some(&name)) {
-        return Err(Error::CheckedOut(branch.into()));
-    }
+    check_not_checked_out(host, branch)?;
     // With the old value, it fails if the user has committed since that was read.
     let old = old.as_deref().unwrap_or_default();
     host.call(&["update-ref", "--no-deref", "-m", "caged pull", &name, &new, old]).run()?;
     Ok(outcome)
+}
+
+pub(crate) fn check_not_checked_out(host: &Git<'_>, branch: &str) -> Result<(), Error> {
+    let worktrees = host.call(&["worktree", "list", "--porcelain"]).text()?;
+    match worktrees.lines().any(|line| line.strip_prefix("branch refs/heads/") == Some(branch)) {
+        true => Err(Error::CheckedOut(branch.into())),
+        false => Ok(()),
+    }
 }

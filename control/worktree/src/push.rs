@@ -4,15 +4,20 @@
 //! user commits what was copied in, or what was pulled. So `HEAD` and the working files are merged
 //! apart, as trees, and nothing changes unless both merges are clean.
 
+use std::collections::BTreeSet;
+use std::ops::Bound;
+
 use crate::copy::{Revision, copy};
 use crate::error::some_of;
-use crate::git::{Git, Oid, records};
+use crate::git::{Git, MAX_PATH, Oid, records, text};
 use crate::index::ScratchIndex;
 use crate::pull::{commit_work, is_saved};
-use crate::snapshot::{BASE, COPIED_EDITS, PULLED, Snapshot};
+use crate::snapshot::{BASE, COPIED_EDITS, PULLED, SENT, Snapshot};
 use crate::{Error, transfer};
 
 const PUSHED: &str = "refs/remotes/host/pushed";
+/// The guest names them, so they are bounded.
+const MAX_NEW_FILES: usize = 2_000_000;
 const MERGE: &str = "Merge the commits that were pushed into the sandbox";
 
 /// Pushes the host's `HEAD`, then its submodules. Returns how many commits were new to the guest.
@@ -44,14 +49,21 @@ fn merge_in(guest: &Snapshot<'_>, tip: &Oid) -> Result<(), Error> {
     if git.resolve("MERGE_HEAD")?.is_some() || !git.call(&["ls-files", "-u"]).bytes()?.is_empty() {
         return Err(Error::Merging);
     }
-    let head = match &guest.head {
-        Some(head) if !git.contains(tip, head)? => {
+    let diverged = match &guest.head {
+        Some(head) if !git.contains(tip, head)? => Some(head),
+        _ => None,
+    };
+    // The user has rewritten history, and the sandbox has no commit of its own to keep.
+    let sent = git.resolve(SENT)?;
+    let replaced = diverged.filter(|head| sent.as_ref() == Some(head));
+    let head = match diverged {
+        Some(head) if replaced.is_none() => {
             git.commit(&merge(guest, head, tip)?, [head, tip], MERGE)?
         }
         _ => tip.clone(),
     };
     let base_files = match &guest.base {
-        Some(base) => overlay(git, base, tip)?,
+        Some(base) => overlay(git, base, replaced, tip)?,
         None => git.tree_of(tip)?,
     };
     let files = match &guest.base {
@@ -64,6 +76,7 @@ fn merge_in(guest: &Snapshot<'_>, tip: &Oid) -> Result<(), Error> {
         }
     };
     let was_saved = is_saved(guest, &guest.files)?;
+    check_spares_ignored(guest, &files)?;
 
     // It fails, with nothing changed, if a file that it would write was edited since the snapshot.
     guest.index.call(&["read-tree", "-m", "-u", &guest.files, &files]).run()?;
@@ -74,11 +87,44 @@ fn merge_in(guest: &Snapshot<'_>, tip: &Oid) -> Result<(), Error> {
         git.call(&["read-tree", "--reset", &head]).run()?;
     }
     git.set_ref(BASE, &git.commit_if_changed(&base_files, Some(tip), COPIED_EDITS)?)?;
+    git.set_ref(SENT, tip)?;
+    if let Some(replaced) = replaced {
+        // A tag or a branch that still names it is no work of the sandbox's.
+        git.set_ref(&format!("refs/caged/replaced/{replaced}"), replaced)?;
+    }
     if was_saved && guest.pulled.is_some() {
         // The user has both halves of the result, so it is no new work.
         git.set_ref(PULLED, &commit_work(&Snapshot::take(git.clone())?, &files)?)?;
     }
     Ok(())
+}
+
+/// Git overwrites an ignored file without a word, and no snapshot holds it.
+fn check_spares_ignored(guest: &Snapshot<'_>, files: &Oid) -> Result<(), Error> {
+    let args = ["diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", &guest.files, files];
+    let listing = guest.git.call(&args).bytes()?;
+    if listing.is_empty() {
+        return Ok(());
+    }
+    if records(&listing).count() > MAX_NEW_FILES {
+        return Err(Error::Nonsense(guest.git.side));
+    }
+    let added: BTreeSet<_> = records(&listing).collect();
+    let is_in_the_way = |path: &&[u8]| {
+        let folder = [path, &b"/"[..]].concat();
+        let from_folder = (Bound::Included(folder.as_slice()), Bound::Unbounded);
+        let mut ends = folder.iter().enumerate().filter(|(_, byte)| **byte == b'/');
+        ends.any(|(end, _)| added.contains(&folder[..end]))
+            || added
+                .range::<[u8], _>(from_folder)
+                .next()
+                .is_some_and(|new| new.starts_with(&folder))
+    };
+    // This index has every other file. A name that ends in a slash is a repository's.
+    let ignored = guest.index.call(&["ls-files", "-z", "--others"]).bytes()?;
+    let ignored = records(&ignored).filter(|path| path.len() <= MAX_PATH && !path.ends_with(b"/"));
+    let lost: Vec<_> = ignored.filter(is_in_the_way).take(1000).map(text).collect();
+    if lost.is_empty() { Ok(()) } else { Err(Error::PushOverIgnored(some_of(&lost))) }
 }
 
 fn merge(guest: &Snapshot<'_>, ours: &Oid, theirs: &Oid) -> Result<Oid, Error> {
@@ -92,10 +138,11 @@ fn merge(guest: &Snapshot<'_>, ours: &Oid, theirs: &Oid) -> Result<Oid, Error> {
 }
 
 /// The base's files, except those that the user has since committed, which are as in `tip`.
-fn overlay(git: &Git<'_>, base: &Oid, tip: &Oid) -> Result<Oid, Error> {
-    let since = match git.call(&["merge-base", base, tip]).answer()? {
-        Some(commit) => git.oid(&commit)?,
-        None => git.empty_tree()?,
+fn overlay(git: &Git<'_>, base: &Oid, replaced: Option<&Oid>, tip: &Oid) -> Result<Oid, Error> {
+    let since = match (replaced, git.call(&["merge-base", base, tip]).answer()?) {
+        (Some(replaced), _) => replaced.clone(),
+        (None, Some(commit)) => git.oid(&commit)?,
+        (None, None) => git.empty_tree()?,
     };
     let changes = git.call(&["diff-tree", "-r", "-z", "--no-renames", &since, tip]).bytes()?;
     let (mut fields, mut entries) = (records(&changes), Vec::new());

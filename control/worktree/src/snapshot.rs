@@ -2,12 +2,16 @@
 
 use std::io::Write;
 
-use crate::Error;
 use crate::git::{Git, Oid};
 use crate::index::{MAX_REPOSITORIES, ScratchIndex};
+use crate::{Error, leftovers};
 
 pub const BASE: &str = "refs/caged/base";
 pub const PULLED: &str = "refs/caged/pulled";
+/// What the host last received. A push may move [`PULLED`] past it.
+pub const DELIVERED: &str = "refs/caged/delivered";
+/// The host's `HEAD` as it was last copied or merged in.
+pub const SENT: &str = "refs/caged/sent";
 pub const COPIED_EDITS: &str = "Keep the uncommitted edits that were copied into the sandbox";
 
 /// Far deeper than any project's submodules, and shallow enough for the stack.
@@ -63,6 +67,7 @@ impl<'a> Snapshot<'a> {
     pub fn set_base(&self) -> Result<(), Error> {
         let base = self.git.commit_if_changed(&self.files, self.head.as_ref(), COPIED_EDITS)?;
         self.git.set_ref(BASE, &base)?;
+        leftovers::mark_start(self)?;
         self.nested.iter().try_for_each(Self::set_base)
     }
 

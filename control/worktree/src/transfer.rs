@@ -75,20 +75,29 @@ fn pack(from: &Git<'_>, revisions: String, to: &Git<'_>, checks: &[&str]) -> Res
 
 /// The revisions that name what `to` lacks of `tip`, or `None` if it has that.
 fn missing(from: &Git<'_>, to: &Git<'_>, tip: &Oid) -> Result<Option<String>, Error> {
-    let recent = from.call(&["rev-list", &format!("--max-count={COMMITS_TO_COMPARE}"), tip, "--"]);
-    let mut question = String::new();
-    for line in recent.text()?.lines().take(COMMITS_TO_COMPARE) {
-        let _ = writeln!(question, "{}", from.oid(line)?);
-    }
-    // A partial clone would otherwise ask its remote for each one.
-    let to = to.with_env("GIT_NO_LAZY_FETCH", "1");
-    let answer = to.call(&["cat-file", "--batch-check=%(objectname)"]).input(question).text()?;
     let mut revisions = format!("{tip}\n");
-    for shared in answer.lines().take(COMMITS_TO_COMPARE).filter_map(Oid::parse) {
+    for shared in shared(from, to, tip)? {
         if shared == *tip {
             return Ok(None);
         }
         let _ = writeln!(revisions, "^{shared}");
     }
     Ok(Some(revisions))
+}
+
+/// The recent commits of `from`'s `revision` that `to` has too.
+pub fn shared(from: &Git<'_>, to: &Git<'_>, revision: &str) -> Result<Vec<Oid>, Error> {
+    let count = format!("--max-count={COMMITS_TO_COMPARE}");
+    let recent = from.call(&["rev-list", &count, revision, "--"]).text()?;
+    let mut question = String::new();
+    for line in recent.lines().take(COMMITS_TO_COMPARE) {
+        let _ = writeln!(question, "{}", from.oid(line)?);
+    }
+    // A partial clone would otherwise ask its remote for each one.
+    let to = to.with_env("GIT_NO_LAZY_FETCH", "1");
+    let ask = to.call(&["cat-file", "--batch-check=%(objectname) %(objecttype)"]);
+    let answer = ask.input(question).text()?;
+    // Anyone can name an object that all repositories have, such as the empty tree.
+    let commit = |line: &str| Oid::parse(line.strip_suffix(" commit")?);
+    Ok(answer.lines().take(COMMITS_TO_COMPARE).filter_map(commit).collect())
 }

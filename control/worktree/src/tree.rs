@@ -7,6 +7,7 @@ use tempfile::TempDir;
 
 use crate::Error;
 use crate::git::{Git, text};
+use crate::pull::check_not_checked_out;
 
 /// The working tree that a folder is in, or the folder alone if it is in none.
 pub struct Tree {
@@ -61,6 +62,32 @@ impl Tree {
             && self.git.resolve(&name)?.is_none())
     }
 
+    /// Refuses a branch that no pull could make or move.
+    pub fn check_branch(&self, branch: &str) -> Result<(), Error> {
+        let (git, name) = (self.repository()?, format!("refs/heads/{branch}"));
+        let is_valid = git.call(&["check-ref-format", &name]).answer()?.is_some();
+        if !is_valid || branch.starts_with('-') || branch == "HEAD" {
+            return Err(Error::BadBranch(branch.into()));
+        }
+        // Git keeps branches as files, so none can be the folder of another.
+        let is_in = |inner: &str, outer: &str| {
+            inner.strip_prefix(outer).is_some_and(|rest| rest.starts_with('/'))
+        };
+        let list = ["for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads"];
+        let branches = git.call(&list).text()?;
+        match branches.lines().find(|other| is_in(branch, other) || is_in(other, branch)) {
+            Some(other) => {
+                Err(Error::BranchInTheWay { branch: branch.into(), other: other.into() })
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses a branch that is checked out, which a pull would not move.
+    pub fn check_not_checked_out(&self, branch: &str) -> Result<(), Error> {
+        check_not_checked_out(self.repository()?, branch)
+    }
+
     /// Refuses a folder whose copy would hand the sandbox the user's keys.
     pub fn check_is_project(&self) -> Result<(), Error> {
         let holds_home = home().is_some_and(|home| home.starts_with(&self.root));
@@ -89,6 +116,9 @@ fn repository_of(git: &Git<'_>) -> Result<Option<String>, Error> {
     // Any other failure, such as a repository of another owner, must not pass for a plain folder.
     if text(&exit.stderr).contains("not a git repository (or any") {
         return Ok(None);
+    }
+    if text(&exit.stderr).contains("safe.bareRepository") || (exit.code == 0 && git.is_in_bare()?) {
+        return Err(Error::Bare(git.folder.clone().into()));
     }
     call.check(&exit).map(|()| Some(text(&output)))
 }

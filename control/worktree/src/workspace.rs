@@ -4,7 +4,7 @@ use std::io::Write;
 
 use crate::git::Git;
 use crate::snapshot::Snapshot;
-use crate::{Error, Revision, Runner, Tree, Work, copy, include, push};
+use crate::{Error, Revision, Runner, Tree, Work, copy, include, kinship, push};
 
 /// The folder in a sandbox that holds a project.
 pub struct Workspace<'a>(Git<'a>);
@@ -35,6 +35,25 @@ impl<'a> Workspace<'a> {
         include::include(tree, &self.0.below(path), globs)
     }
 
+    /// Refuses a `subdirectory` of the folder at `path` that the repository does not have.
+    pub fn check_folder(&self, path: &str, subdirectory: &str) -> Result<(), Error> {
+        // A working folder is made with the sandbox, so it is there but empty.
+        let folder = self.0.below(path).below(subdirectory).folder;
+        match self.0.program(&["ls", "-A", &format!("{folder}/")]).attempt()? {
+            Some(names) if !names.is_empty() => Ok(()),
+            _ => Err(Error::NoFolder(subdirectory.into())),
+        }
+    }
+
+    /// Refuses a tree that holds another project. `address` is what the sandbox cloned.
+    pub fn check_related(&self, tree: &Tree, address: Option<&str>) -> Result<(), Error> {
+        self.check_is_repository()?;
+        match tree.is_repository() && kinship::are_related(&tree.git, &self.0, address)? {
+            true => Ok(()),
+            false => Err(Error::Unrelated(tree.root().into())),
+        }
+    }
+
     /// Counts changes from now on.
     pub fn mark_start(&self) -> Result<(), Error> {
         self.snapshot()?.set_base()
@@ -58,10 +77,15 @@ impl<'a> Workspace<'a> {
     }
 
     fn snapshot(&self) -> Result<Snapshot<'a>, Error> {
+        self.check_is_repository()?;
+        Snapshot::take(self.0.clone())
+    }
+
+    fn check_is_repository(&self) -> Result<(), Error> {
         let top = self.0.call(&["rev-parse", "--show-toplevel"]).attempt()?;
         if top.as_ref() != Some(&self.0.folder) {
             return Err(Error::NoWorkspace(self.0.folder.clone()));
         }
-        Snapshot::take(self.0.clone())
+        Ok(())
     }
 }

@@ -8,6 +8,10 @@ use anyhow::{Context, Result, bail, ensure};
 use super::origin::ledger;
 use crate::text;
 
+/// In a longer list, a harmful request could scroll off a small terminal before the question.
+const MAX_ROWS: usize = 20;
+const COLUMNS: usize = 76;
+
 /// Returns once the user has agreed to the requests of a project's file, now or before.
 pub fn obtain(project: &Path, file: &Path, requests: &[String], is_given: bool) -> Result<()> {
     let ledger = ledger()?;
@@ -19,6 +23,12 @@ pub fn obtain(project: &Path, file: &Path, requests: &[String], is_given: bool) 
         writeln!(io::stderr(), "  - {request}")?;
     }
     if !is_given {
+        let rows: usize = requests.iter().map(|line| line.len().div_ceil(COLUMNS)).sum();
+        ensure!(
+            rows <= MAX_ROWS,
+            "that is more than fits on a screen; read all {} lines, and to allow them add --trust",
+            requests.len()
+        );
         let Some(is_allowed) = ask("Allow this, until the list changes?")? else {
             bail!("there is no terminal to ask on; to allow this, add --trust");
         };

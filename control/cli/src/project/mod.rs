@@ -2,6 +2,7 @@
 
 mod consent;
 mod diff;
+mod files;
 mod guest;
 mod origin;
 mod pull;
@@ -14,7 +15,7 @@ use anyhow::Result;
 use caged_api::narration::printable;
 use clap::{Args, Subcommand};
 
-pub use self::origin::forget;
+pub use self::origin::{default_sandbox, forget};
 pub use self::pull::check_before_destroy;
 use self::up::UpArgs;
 use crate::client::Client;
@@ -97,7 +98,7 @@ fn init() -> Result<()> {
 }
 
 async fn push(guest: &guest::Guest) -> Result<()> {
-    let tree = origin::tree_of(&guest.sandbox)?;
+    let tree = origin::tree_of(guest).await?;
     let commits = guest.with_workspace(move |workspace| workspace.push(&tree)).await?;
     let name = label(&guest.sandbox);
     text::say(&match commits {

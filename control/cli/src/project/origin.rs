@@ -7,6 +7,7 @@ use caged_api::Sandbox;
 use caged_project::Ledger;
 use caged_worktree::Tree;
 
+use super::guest::Guest;
 use crate::client::Client;
 use crate::home;
 
@@ -24,26 +25,54 @@ pub fn current_folder() -> Result<PathBuf> {
     Path::new(".").canonicalize().context("cannot find the current folder")
 }
 
-/// The newest sandbox of the project that we are in or, failing that, of one in this repository.
+/// What a command means when it is given no id.
+pub async fn default_sandbox(client: &Client) -> Result<String> {
+    let known = known_sandboxes(client).await?;
+    // These commands need neither git nor a current folder, so without those there is no project.
+    let own = if known.is_empty() { None } else { nearest(&known).ok().flatten() };
+    Ok(own.map_or_else(|| "last".into(), |sandbox| sandbox.id))
+}
+
 pub async fn latest_sandbox(client: &Client) -> Result<Sandbox> {
-    let (ledger, here) = (ledger()?, current_folder()?);
-    let tree = Tree::open(&here)?;
-    // The newest come first.
+    nearest(&known_sandboxes(client).await?)?
+        .context("this project has no sandbox; make one with `caged up`, or give an id")
+}
+
+/// The sandboxes that have a project, each with its folder. The newest come first.
+async fn known_sandboxes(client: &Client) -> Result<Vec<(PathBuf, Sandbox)>> {
+    let Ok(ledger) = ledger() else { return Ok(Vec::new()) };
     let sandboxes: Vec<Sandbox> = client.get(&["sandboxes"]).fetch().await?;
     let known = |sandbox: Sandbox| Some((ledger.origin(&sandbox.id)?.project, sandbox));
-    let sandboxes: Vec<_> = sandboxes.into_iter().filter_map(known).collect();
+    Ok(sandboxes.into_iter().filter_map(known).collect())
+}
+
+/// The first sandbox of the project that we are in or, failing that, of one in this repository.
+fn nearest(sandboxes: &[(PathBuf, Sandbox)]) -> Result<Option<Sandbox>> {
+    let here = current_folder()?;
+    let tree = Tree::open(&here)?;
     let is_near = |project: &Path| tree.is_repository() && project.starts_with(tree.root());
     let is_around =
         |project: &Path| here.starts_with(project) && (is_near(project) || !tree.is_repository());
     let found = sandboxes.iter().find(|(project, _)| is_around(project));
     let found = found.or_else(|| sandboxes.iter().find(|(project, _)| is_near(project)));
-    found
-        .map(|(_, sandbox)| sandbox.clone())
-        .context("this project has no sandbox; make one with `caged up`, or give an id")
+    Ok(found.map(|(_, sandbox)| sandbox.clone()))
 }
 
-/// The working tree that was copied into a sandbox or, if there is none, the one that we are in.
-pub fn tree_of(sandbox: &Sandbox) -> Result<Tree> {
-    let copied = ledger()?.origin(&sandbox.id).and_then(|origin| origin.tree);
-    Ok(Tree::open(&copied.filter(|tree| tree.exists()).map_or_else(current_folder, Ok)?)?)
+/// The working tree that a sandbox was copied from or pulled to, if it is still there.
+pub fn known_tree(sandbox: &Sandbox) -> Result<Option<Tree>> {
+    let folder = ledger()?.origin(&sandbox.id).and_then(|origin| origin.tree);
+    Ok(folder.filter(|folder| folder.exists()).map(|folder| Tree::open(&folder)).transpose()?)
+}
+
+/// That tree or, if there is none, the one that we are in, provided it holds the same project.
+pub async fn tree_of(guest: &Guest) -> Result<Tree> {
+    if let Some(tree) = known_tree(&guest.sandbox)? {
+        return Ok(tree);
+    }
+    let (tree, address) = (Tree::open(&current_folder()?)?, guest.sandbox.repo_url.clone());
+    guest
+        .with_workspace(move |workspace| {
+            workspace.check_related(&tree, address.as_deref()).map(|()| tree)
+        })
+        .await
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use caged_api::Sandbox;
 use caged_project::Origin;
-use caged_worktree::{Outcome, Tree};
+use caged_worktree::{Outcome, Tree, Workspace};
 use tokio::time::timeout;
 
 use super::consent;
 use super::guest::Guest;
-use super::origin::{ledger, tree_of};
+use super::origin::{known_tree, ledger, tree_of};
 use crate::client::Client;
 use crate::sandbox::label;
 use crate::text;
@@ -28,7 +28,7 @@ pub struct Pull {
 /// Pulls, and says what came of it.
 pub async fn pull(guest: &Guest, chosen: Option<String>) -> Result<Pull> {
     let (sandbox, ledger) = (&guest.sandbox, ledger()?);
-    let (tree, origin) = (tree_of(sandbox)?, ledger.origin(&sandbox.id));
+    let (tree, origin) = (tree_of(guest).await?, ledger.origin(&sandbox.id));
     let root = tree.root().to_owned();
     let usual = origin.as_ref().and_then(|origin| origin.branch.clone());
     let branch = chosen.clone().or(usual).map_or_else(|| first_branch(&tree, sandbox), Ok)?;
@@ -52,9 +52,11 @@ pub async fn pull(guest: &Guest, chosen: Option<String>) -> Result<Pull> {
     pulled.left_behind.iter().for_each(|what| text::say(what));
 
     let branch = (pulled.outcome != Outcome::Nothing).then_some(branch);
-    if chosen.is_none() && branch.is_some() {
-        let origin = origin.unwrap_or(Origin { project: root, tree: None, branch: None });
-        ledger.set_origin(&sandbox.id, &Origin { branch: branch.clone(), ..origin })?;
+    if branch.is_some() {
+        let origin = origin.unwrap_or(Origin { project: root.clone(), tree: None, branch: None });
+        let usual = if chosen.is_none() { branch.clone() } else { origin.branch };
+        let origin = Origin { project: origin.project, tree: Some(root), branch: usual };
+        ledger.set_origin(&sandbox.id, &origin)?;
     }
     Ok(Pull { branch, is_whole: pulled.left_behind.is_empty() })
 }
@@ -65,6 +67,12 @@ fn first_branch(tree: &Tree, sandbox: &Sandbox) -> Result<String> {
     Ok(if tree.is_free(&named)? { named } else { format!("caged/{}", sandbox.id) })
 }
 
+/// Refuses, before a command runs, a branch that its work could not be pulled to.
+pub fn check_branch(tree: &Tree, chosen: Option<&str>) -> Result<()> {
+    tree.check_branch(chosen.unwrap_or("caged/NAME"))?;
+    Ok(chosen.map_or(Ok(()), |branch| tree.check_not_checked_out(branch))?)
+}
+
 /// Warns of work that was not brought back, and fails if the user then wants to keep it.
 pub async fn check_before_destroy(client: &Client, sandbox: &Sandbox, force: bool) -> Result<()> {
     let has_project = sandbox.repo_url.is_some() || ledger()?.origin(&sandbox.id).is_some();
@@ -72,11 +80,22 @@ pub async fn check_before_destroy(client: &Client, sandbox: &Sandbox, force: boo
         return Ok(());
     }
     let (name, guest) = (label(sandbox), Guest::new(client, sandbox.clone()));
-    let check = guest.with_workspace(|workspace| Ok(workspace.work()?.is_unsaved()));
+    let check = async {
+        let tree = known_tree(sandbox)?;
+        let find_loss = move |workspace: &Workspace<'_>| {
+            let work = workspace.work()?;
+            if work.is_unsaved() {
+                return Ok(Some("work that was not brought back with `caged pull`"));
+            }
+            let was_dropped = tree.map_or(Ok(false), |tree| work.was_dropped_from(&tree))?;
+            Ok(was_dropped.then_some("work that was pulled, but is on none of your branches now"))
+        };
+        guest.with_workspace(find_loss).await
+    };
     let unknown = |why| format!("{name} may have work that was not brought back: {why}");
     text::say(&match timeout(CHECK_PATIENCE, check).await {
-        Ok(Ok(false)) => return Ok(()),
-        Ok(Ok(true)) => format!("{name} has work that was not brought back with `caged pull`"),
+        Ok(Ok(None)) => return Ok(()),
+        Ok(Ok(Some(loss))) => format!("{name} has {loss}"),
         Ok(Err(error)) => unknown(format!("{error:#}")),
         Err(_) => unknown("it did not answer in time".into()),
     });

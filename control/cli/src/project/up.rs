@@ -2,23 +2,24 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use caged_api::{CreateSandbox, ProcessStart, Sandbox};
-use caged_project::{Origin, Plan, Project, Source};
-use caged_worktree::{Revision, Tree, Workspace};
+use caged_project::{Mentions, Origin, Plan, Project};
+use caged_worktree::Tree;
 use clap::Args;
 
-use super::guest::{Guest, WORKSPACE};
-use super::origin::{current_folder, forget, ledger};
+use super::files::{Files, in_workspace};
+use super::guest::Guest;
+use super::origin::{current_folder, forget, ledger, tree_of};
 use super::{consent, pull};
-use crate::client::Client;
+use crate::client::{Client, problem_code};
+use crate::console::{Signal, Signals};
 use crate::progress::ProgressLine;
-use crate::record::Receipt;
 use crate::run::{self, CAGED_FAILED};
 use crate::sandbox::{self, SandboxFlags, label};
 use crate::text;
@@ -44,20 +45,9 @@ pub struct UpArgs {
     pub command: Vec<OsString>,
 }
 
-/// What the client puts into the workspace before the set-up.
-struct Files {
-    tree: Tree,
-    is_copy: bool,
-    branch: Option<String>,
-    commit: Option<String>,
-    include: Vec<String>,
-    /// Where the project's folder is, from the top of the workspace.
-    path: String,
-}
-
 pub async fn up(args: &UpArgs, out: &mut impl Write) -> Result<ExitCode> {
     let here = current_folder()?;
-    let (project, plan) = agree_on_plan(args, &here)?;
+    let (project, plan, mentions) = agree_on_plan(args, &here)?;
     let host = |name: &str| env::var_os(name).map(|value| value.to_string_lossy().into_owned());
     let (mut request, unset) = plan.resolve(host)?;
     for name in unset {
@@ -69,11 +59,40 @@ pub async fn up(args: &UpArgs, out: &mut impl Write) -> Result<ExitCode> {
     let origin =
         Origin { project, tree: files.is_copy.then(|| files.tree.root().into()), branch: None };
 
-    let guest = start(&Client::connect().await?, request, files, &origin).await?;
-    if !args.command.is_empty() {
+    let is_one_shot = !args.command.is_empty();
+    if is_one_shot {
+        check_can_pull(&files, args.branch.as_deref())?;
+    }
+
+    let (client, progress) = (Client::connect().await?, ProgressLine::default());
+    let created = sandbox::create(&client, &request, &progress).await;
+    let guest =
+        Guest::new(&client, created.map_err(|error| explain(error, &request, &mentions))?.0);
+    let mut signals = Signals::new().context("cannot handle signals")?;
+    let prepare = async {
+        let filled = fill(&guest, files, &origin, is_one_shot, &progress).await;
+        if let Err(error) = filled {
+            // It holds nothing yet, and the first error is the one to tell.
+            let _ = destroy(&guest).await;
+            return Err(explain(error, &request, &mentions));
+        }
+        set_up(&guest, &progress).await
+    };
+    let interruption = tokio::select! {
+        biased;
+        signal = fatal_signal(&mut signals) => Some(signal?),
+        prepared = prepare => prepared.map(|()| None)?,
+    };
+    drop(progress);
+    if let Some(signal) = interruption {
+        abandon(&guest, &mut signals).await;
+        signal.die();
+        return Ok(CAGED_FAILED.into());
+    }
+    if is_one_shot {
         let cwd = cwd.map(|path| in_workspace(&[&path]));
         let command = ProcessStart { cwd, ..run::command(&args.command, args.time_limit) };
-        return one_shot(&guest, command, args.branch.clone()).await;
+        return one_shot(&guest, command, signals, args.branch.clone()).await;
     }
     text::write_line(out, &guest.sandbox.id)?;
     let name = label(&guest.sandbox);
@@ -82,110 +101,117 @@ pub async fn up(args: &UpArgs, out: &mut impl Write) -> Result<ExitCode> {
 }
 
 /// Reads the file, and has the user agree to what it asks. Also returns the project's folder.
-fn agree_on_plan(args: &UpArgs, here: &Path) -> Result<(PathBuf, Plan)> {
+fn agree_on_plan(args: &UpArgs, here: &Path) -> Result<(PathBuf, Plan, Mentions)> {
     let project = match &args.config {
         Some(file) => Project::with_file(here, file)?,
         None => Project::find(here, Tree::open(here)?.root())?,
     };
     project.warnings().iter().for_each(|warning| text::say(warning));
     let (folder, file) = (project.folder().to_owned(), project.file().map(Path::to_owned));
-    let mut settings = project.settings();
+    let (mut settings, mentions) = (project.settings(), project.mentions());
+    if !args.command.is_empty() {
+        // The name is for the sandbox that is kept, which may be running now.
+        settings.name = None;
+    }
     args.sandbox.lay_over(&mut settings)?;
     let plan = project.plan(settings)?;
     if let Some(file) = file {
         consent::obtain(&folder, &file, &plan.requests(), args.trust)?;
     }
-    Ok((folder, plan))
+    Ok((folder, plan, mentions))
 }
 
-impl Files {
-    /// Takes out of `request` what is the client's to do, and leaves the set-up for later.
-    fn new(plan: Plan, request: &mut CreateSandbox) -> Result<Self> {
-        request.defer_setup = true;
-        let (tree, include) = (Tree::open(&plan.folder)?, plan.include);
-        if let Source::Clone(_) = plan.source {
-            let path = request.repo_subdir.clone().unwrap_or_default();
-            return Ok(Self { tree, is_copy: false, branch: None, commit: None, include, path });
-        }
-        tree.check_is_project()?;
-        if !tree.is_repository() {
-            let folder = tree.root().display();
-            text::say(&format!(
-                "{folder} is not a git repository: `caged diff` will work, but `caged pull` and \
-                 `caged push` need `git init` there first"
-            ));
-        }
-        let path = tree.path_to(&plan.folder).context("the project's path is not UTF-8")?;
-        let subdir = request.repo_subdir.take().unwrap_or_default();
-        request.workdir.get_or_insert_with(|| in_workspace(&[&path, &subdir]));
-        request.repo_token = None;
-        let (branch, commit) = (request.repo_branch.take(), request.repo_commit.take());
-        Ok(Self { tree, is_copy: true, branch, commit, include, path })
+fn check_can_pull(files: &Files, branch: Option<&str>) -> Result<()> {
+    if files.tree.is_repository() {
+        return pull::check_branch(&files.tree, branch);
     }
+    // A plain folder that is copied can still take the work as a patch.
+    ensure!(
+        files.is_copy,
+        "{} is not a git repository, so the command's work could not be pulled; change to a clone \
+         of the repository, or use `caged run`",
+        files.tree.root().display()
+    );
+    Ok(())
+}
 
-    /// Returns notices.
-    fn put(&self, workspace: &Workspace<'_>) -> Result<Vec<String>, caged_worktree::Error> {
-        let mut notices = Vec::new();
-        if self.is_copy {
-            let revision =
-                Revision { branch: self.branch.as_deref(), commit: self.commit.as_deref() };
-            notices = workspace.copy_in(&self.tree, revision)?;
-        } else {
-            workspace.copy_identity(&self.tree)?;
-        }
-        notices.extend(workspace.include(&self.tree, &self.include, &self.path)?);
-        workspace.mark_start().map(|()| notices)
+/// Adds the mend for a name that is taken, or the line of a value from the file.
+fn explain(error: Error, request: &CreateSandbox, mentions: &Mentions) -> Error {
+    if let (Some("name_taken"), Some(name)) = (problem_code(&error), &request.name) {
+        return anyhow!(
+            "a sandbox is already named {name}; `caged connect {name}` opens it, and --name makes \
+             another"
+        );
+    }
+    match mentions.place_of(&format!("{error:#}")) {
+        Some(place) => error.context(place),
+        None => error,
     }
 }
 
-fn in_workspace(paths: &[&str]) -> String {
-    let paths = paths.iter().copied().filter(|path| !path.is_empty());
-    [WORKSPACE].into_iter().chain(paths).collect::<Vec<_>>().join("/")
-}
-
-/// Creates the sandbox, fills it and sets it up.
-async fn start(
-    client: &Client,
-    request: CreateSandbox,
+async fn fill(
+    guest: &Guest,
     files: Files,
     origin: &Origin,
-) -> Result<Guest> {
-    let progress = ProgressLine::default();
-    let guest = Guest::new(client, sandbox::create(client, &request, &progress).await?.0);
-    let (id, name) = (&guest.sandbox.id, label(&guest.sandbox));
+    will_pull: bool,
+    progress: &ProgressLine,
+) -> Result<()> {
+    ledger()?.set_origin(&guest.sandbox.id, origin)?;
     if files.is_copy {
         progress.step(&format!("Copying {}", files.tree.root().display()));
+    } else if will_pull {
+        tree_of(guest).await?;
     }
-    let fill = async {
-        ledger()?.set_origin(id, origin)?;
-        guest.with_workspace(move |workspace| files.put(workspace)).await
-    };
-    match progress.during(fill).await {
-        Ok(notices) => notices.iter().for_each(|notice| text::say(notice)),
-        Err(error) => {
-            // It holds nothing yet, and the first error is the one to tell.
-            let _ = destroy(&guest).await;
-            return Err(error);
-        }
-    }
-    let setup = client.post(&["sandboxes", id, "setup"]).watch::<Sandbox>(&progress).await;
+    let put = guest.with_workspace(move |workspace| files.put(workspace));
+    progress.during(put).await?.iter().for_each(|notice| text::say(notice));
+    Ok(())
+}
+
+async fn set_up(Guest { client, sandbox, .. }: &Guest, progress: &ProgressLine) -> Result<()> {
+    let setup = client.post(&["sandboxes", &sandbox.id, "setup"]).watch::<Sandbox>(progress).await;
     if let Err(error) = setup {
         text::report(&error);
+        let name = label(sandbox);
         bail!(
             "the set-up did not finish; look with `caged connect {name}`, or remove the sandbox \
              with `caged destroy {name}`"
         );
     }
-    Ok(guest)
+    Ok(())
+}
+
+/// The next signal that would have killed us, had we not handled it.
+async fn fatal_signal(signals: &mut Signals) -> Result<Signal> {
+    loop {
+        match signals.next().await {
+            Signal::Resize => {}
+            Signal::Suspend => signals.suspend(None)?,
+            signal => return Ok(signal),
+        }
+    }
+}
+
+/// Removes a sandbox that is half made. A second signal ends the wait for that.
+async fn abandon(guest: &Guest, signals: &mut Signals) {
+    let is_destroyed = tokio::select! {
+        destroyed = destroy(guest) => destroyed.inspect_err(text::report).is_ok(),
+        _ = fatal_signal(signals) => false,
+    };
+    let name = label(&guest.sandbox);
+    text::say(&match is_destroyed {
+        true => format!("the set-up was interrupted, so {name} is destroyed"),
+        false => format!("the set-up was interrupted; `caged destroy {name}` removes the sandbox"),
+    });
 }
 
 async fn one_shot(
     guest: &Guest,
     command: ProcessStart,
+    signals: Signals,
     branch: Option<String>,
 ) -> Result<ExitCode> {
     let Guest { client, sandbox, .. } = guest;
-    let outcome = run::attached(client, &sandbox.id, command).await;
+    let outcome = run::attached(client, &sandbox.id, command, Some(signals)).await;
     let pull = pull::pull(guest, branch).await.inspect_err(text::report);
     if !pull.is_ok_and(|pull| pull.is_whole) {
         let name = label(sandbox);
@@ -193,12 +219,8 @@ async fn one_shot(
         let code = outcome.finish();
         return Ok(if code == ExitCode::SUCCESS { CAGED_FAILED.into() } else { code });
     }
-    destroy(guest).await?;
-    run::refusals(client, &sandbox.id).await?.inspect(|refusals| text::say(refusals));
-    let receipt: Receipt = client.get(&["sessions", &sandbox.id, "receipt"]).fetch().await?;
-    // The command's exit code matters more than a closed standard error.
-    let _ = receipt.write(&mut io::stderr());
-    Ok(outcome.finish())
+    forget(sandbox);
+    run::conclude(client, &sandbox.id, outcome).await
 }
 
 async fn destroy(Guest { client, sandbox, .. }: &Guest) -> Result<()> {

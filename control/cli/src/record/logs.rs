@@ -49,7 +49,7 @@ struct Log {
 }
 
 pub async fn logs(client: &Client, args: &LogsArgs, out: &mut impl Write) -> Result<()> {
-    let sandbox = client.sandbox(&args.sandbox.id).await?.id;
+    let sandbox = client.sandbox(&args.sandbox.name(client).await?).await?.id;
     let (mut log, entries) = tail(client, &sessions_of(client, &sandbox).await?, args.tail).await?;
     entries.iter().try_for_each(|entry| entry.write(out, args.json))?;
     if !args.follow {

@@ -65,10 +65,16 @@ pub fn command(argv: &[OsString], time_limit: Option<Duration>) -> ProcessStart 
     }
 }
 
-/// Runs it to its end. Call this once: it keeps reading our input, and our signals.
-pub async fn attached(client: &Client, sandbox: &str, start: ProcessStart) -> Outcome {
+/// Runs it to its end. Call this once: it keeps reading our input, and our signals. A caller
+/// that handles those already hands them over, so that none is lost in between.
+pub async fn attached(
+    client: &Client,
+    sandbox: &str,
+    start: ProcessStart,
+    signals: Option<Signals>,
+) -> Outcome {
     let mut received = None;
-    match execute(client, sandbox, start, &mut received).await {
+    match execute(client, sandbox, start, signals, &mut received).await {
         Ok(exit) if exit.timed_out => {
             text::say("the command reached its --time-limit and was killed");
             Outcome { code: TIMED_OUT, passed_on: None }
@@ -93,13 +99,14 @@ async fn execute(
     client: &Client,
     sandbox: &str,
     start: ProcessStart,
+    signals: Option<Signals>,
     received: &mut Option<Signal>,
 ) -> Result<Exit> {
     let terminal = console::terminal_size();
     let Process { stdin, stdout, stderr, control, exit } =
         client.spawn(sandbox, ProcessStart { terminal, ..start }).await?;
     // Until here a signal may kill us as usual. From here on it is for the command.
-    let mut signals = Signals::new().context("cannot handle signals")?;
+    let mut signals = signals.map_or_else(Signals::new, Ok).context("cannot handle signals")?;
     let raw_mode = terminal.map(|_| RawMode::enter()).transpose();
     let raw_mode = raw_mode.context("cannot set the terminal")?;
 

@@ -10,6 +10,7 @@ use caged_api::ProcessStart;
 use clap::Args;
 
 use super::{attached, command};
+use crate::args::Target;
 use crate::client::Client;
 use crate::sandbox::Variables;
 
@@ -29,7 +30,7 @@ pub struct ExecArgs {
     /// Kill the command after this long, as in 90 or 5m, and exit with 124
     #[arg(long, value_name = "TIME", value_parser = caged_notation::duration)]
     time_limit: Option<Duration>,
-    /// A sandbox's id or name [default: last]
+    /// A sandbox's id or name [default: this project's latest, else last]
     id: OsString,
     /// After `--`, a program and its arguments. Without it, words to join into a shell line
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
@@ -37,14 +38,16 @@ pub struct ExecArgs {
 }
 
 pub async fn exec(args: ExecArgs) -> Result<ExitCode> {
-    let (sandbox, argv) = interpret(args.id, args.words, &env::args_os().collect::<Vec<_>>())?;
+    let (id, argv) = interpret(args.id, args.words, &env::args_os().collect::<Vec<_>>())?;
     let start = ProcessStart {
         env: args.env.into_iter().flatten().collect(),
         cwd: args.workdir,
         user: args.user,
         ..command(&argv, args.time_limit)
     };
-    Ok(attached(&Client::connect().await?, &sandbox, start).await.finish())
+    let client = Client::connect().await?;
+    let sandbox = Target { id }.name(&client).await?;
+    Ok(attached(&client, &sandbox, start, None).await.finish())
 }
 
 /// Finds the sandbox and the command. That turns on where `--` stood, which only `line` still shows.
@@ -52,18 +55,18 @@ fn interpret(
     id: OsString,
     mut words: Vec<OsString>,
     line: &[OsString],
-) -> Result<(String, Vec<OsString>)> {
+) -> Result<(Option<String>, Vec<OsString>)> {
     match &line[..line.len().saturating_sub(words.len())] {
         [.., dashes, program] if dashes == "--" && *program == id => {
             words.insert(0, id);
-            return Ok(("last".into(), words));
+            return Ok((None, words));
         }
         _ if words.is_empty() => {}
         [.., dashes] if dashes == "--" => {}
         _ => words = vec!["sh".into(), "-c".into(), words.join(OsStr::new(" "))],
     }
     ensure!(!words.is_empty(), "give a command, as in `caged exec ID -- ls`");
-    Ok((id.into_string().ok().context("that is not a sandbox's id or name")?, words))
+    Ok((Some(id.into_string().ok().context("that is not a sandbox's id or name")?), words))
 }
 
 #[cfg(test)]
@@ -85,13 +88,14 @@ mod tests {
             ("box -u me -- git log -- a", "box: git|log|--|a"),
             ("box git log -- a", "box: sh|-c|git log -- a"),
             ("box ls -u --user", "box: sh|-c|ls -u --user"),
-            ("-- ls", "last: ls"),
-            ("-u me -- git -- a", "last: git|--|a"),
+            ("-- ls", "default: ls"),
+            ("-u me -- git -- a", "default: git|--|a"),
         ] {
             let line: Vec<_> =
                 ["exec"].into_iter().chain(line.split(' ')).map(Into::into).collect();
             let args = Exec::parse_from(&line).args;
             let (sandbox, argv) = interpret(args.id, args.words, &line).unwrap();
+            let sandbox = sandbox.as_deref().unwrap_or("default");
             assert_eq!(format!("{sandbox}: {}", argv.join(OsStr::new("|")).display()), expected);
         }
     }

@@ -9,10 +9,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use caged_api::{CreateSandbox, ProcessStart};
+use caged_api::CreateSandbox;
 use clap::Args;
 
-pub use self::attached::{CAGED_FAILED, attached, command};
+pub use self::attached::{CAGED_FAILED, Outcome, attached, command};
 use crate::client::{Client, problem_code};
 use crate::progress::ProgressLine;
 use crate::record::{self, Pages, Receipt};
@@ -37,14 +37,16 @@ pub async fn run(args: &RunArgs, out: &mut impl Write) -> Result<ExitCode> {
     let client = Client::connect().await?;
     let (sandbox, _lease) = sandbox::create(&client, &request, &ProgressLine::default()).await?;
     if request.ephemeral {
-        return one_shot(&client, &sandbox.id, command(&args.command, args.time_limit)).await;
+        let command = command(&args.command, args.time_limit);
+        let outcome = attached(&client, &sandbox.id, command, None).await;
+        return conclude(&client, &sandbox.id, outcome).await;
     }
     text::write_line(out, &sandbox.id)?;
     Ok(ExitCode::SUCCESS)
 }
 
-async fn one_shot(client: &Client, sandbox: &str, command: ProcessStart) -> Result<ExitCode> {
-    let outcome = attached(client, sandbox, command).await;
+/// Destroys the sandbox of a one-shot run, prints its receipt, and ends as the command did.
+pub async fn conclude(client: &Client, sandbox: &str, outcome: Outcome) -> Result<ExitCode> {
     match close(client, sandbox).await {
         Ok((receipt, refusals)) => {
             if outcome.has_run() && receipt.status == "failed" {
@@ -72,7 +74,7 @@ async fn close(client: &Client, sandbox: &str) -> Result<(Receipt, Option<String
 }
 
 /// Sums up what the network refused. Most tools say only that a connection failed.
-pub async fn refusals(client: &Client, sandbox: &str) -> Result<Option<String>> {
+async fn refusals(client: &Client, sandbox: &str) -> Result<Option<String>> {
     let (mut first, mut count) = (None, 0u64);
     for session in record::sessions_of(client, sandbox).await? {
         let mut pages = Pages::new(client, &session.id).only("network");

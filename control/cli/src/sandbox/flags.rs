@@ -102,10 +102,6 @@ impl SandboxFlags {
         set(&mut request.repo, &self.repo);
         set(&mut request.repo_token, &self.repo_token);
         set(&mut request.repo_branch, &self.repo_branch);
-        if self.repo_branch.is_some() {
-            // A commit from elsewhere would win over the flag.
-            request.repo_commit = None;
-        }
         set(&mut request.repo_commit, &self.repo_commit);
         set(&mut request.repo_subdir, &self.repo_subdir);
         set(&mut request.init_script, &self.init_script);
@@ -129,10 +125,7 @@ impl SandboxFlags {
                 set_list(&mut request.allowlist, hosts.as_deref());
                 "allowlist"
             }
-            (Some(mode), None) => {
-                request.allowlist.clear();
-                mode
-            }
+            (Some(mode), None) => mode,
             (Some(_), Some(_)) => {
                 bail!("--allowlist means the mode allowlist; leave --network out")
             }
@@ -218,9 +211,7 @@ mod tests {
     #[test]
     fn flags_replace_only_what_they_name() {
         let read = |json| serde_json::from_str::<CreateSandbox>(json).unwrap();
-        let mut request = read(
-            r#"{"cpus": 1, "disk_gb": 9, "allowlist": ["a.test"], "env": {"A": "1", "B": "1"}}"#,
-        );
+        let mut request = read(r#"{"cpus": 1, "disk_gb": 9, "env": {"A": "1", "B": "1"}}"#);
         let line = ["run", "--cpus", "4", "--network", "none", "--env", "B=2"];
         Run::parse_from(line).flags.lay_over(&mut request).unwrap();
         let expected =

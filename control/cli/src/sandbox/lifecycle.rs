@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::label;
+use crate::args::Target;
 use crate::client::{Client, problem_code};
 use crate::{project, text};
 
@@ -19,12 +20,14 @@ pub struct DestroyArgs {
     force: bool,
 }
 
-pub async fn sleep(client: &Client, which: &str) -> Result<()> {
-    change(client, which, "pause", "paused", "is asleep until `caged wake`").await
+pub async fn sleep(client: &Client, target: &Target) -> Result<()> {
+    let which = target.name(client).await?;
+    change(client, &which, "pause", "paused", "is asleep until `caged wake`").await
 }
 
-pub async fn wake(client: &Client, which: &str) -> Result<()> {
-    change(client, which, "resume", "running", "is running").await
+pub async fn wake(client: &Client, target: &Target) -> Result<()> {
+    let which = target.name(client).await?;
+    change(client, &which, "resume", "running", "is running").await
 }
 
 pub async fn stop(client: &Client, which: &str) -> Result<()> {

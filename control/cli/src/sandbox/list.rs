@@ -56,7 +56,7 @@ pub async fn list(client: &Client, args: &ListArgs, out: &mut impl Write) -> Res
 }
 
 pub async fn status(client: &Client, args: &StatusArgs, out: &mut impl Write) -> Result<()> {
-    let sandbox = client.sandbox(&args.sandbox.id).await?;
+    let sandbox = client.sandbox(&args.sandbox.name(client).await?).await?;
     if args.json {
         return Ok(text::write_json(out, &sandbox)?);
     }

@@ -137,7 +137,96 @@ fn a_wrong_or_unsupported_file_makes_no_sandbox() {
         let error = fail(&mut developer.up(&["--config", "other.yaml", "--trust"]));
         assert!(error.contains("not supported yet"), "{error}");
     }
+    let up = ["up", "--isolation", "container", "--network", "none", "--trust"];
+    let values = [
+        ("name: a b", "name"),
+        ("name: last", "name"),
+        ("workdir: src", "workdir"),
+        ("packages: ['-x']", "packages"),
+        ("services: {a/b: x}", "services.a/b"),
+        ("template: nod", "template"),
+        ("repo: {subdirectory: nope}", "repo.subdirectory"),
+    ];
+    for (line, key) in values {
+        fs::write(developer.folder.join(".caged.yaml"), format!("cpus: 1\n{line}")).unwrap();
+        let error = fail(&mut developer.caged(&up));
+        assert!(error.contains(&format!(".caged.yaml, line 2: `{key}`: ")), "{line}: {error}");
+    }
     assert_eq!(developer.sandboxes(), 0);
+}
+
+#[test]
+fn a_folder_laid_out_as_a_repository_runs_nothing_with_any_git() {
+    let developer = Developer::new("");
+    // The script stands for a git that does not know the setting.
+    developer.sh(r#"git init -q --bare example; mkdir -p ../old example/info
+        echo '* filter=x' > example/info/attributes
+        put() { git config -f example/config "$@"; }
+        put core.bare false; put core.worktree .; put filter.x.clean "touch $PWD/ran; cat"
+        echo '#!/bin/sh
+            for word; do shift; case $word in safe.*) word=x.y=z; esac; set -- "$@" "$word"; done
+            exec '"$(command -v git)"' "$@"' > ../old/git; chmod +x ../old/git"#);
+    let path = std::env::var("PATH").unwrap();
+    for path in [format!("{}/old:{path}", developer.user.0.path().display()), path] {
+        let mut up = developer.up(&[]);
+        let error = fail(up.current_dir(developer.folder.join("example")).env("PATH", path));
+        assert!(error.contains("laid out as a bare repository"), "{error}");
+    }
+    assert!(!developer.folder.join("ran").exists());
+}
+
+#[test]
+fn a_list_too_long_to_read_is_not_put_as_a_question() {
+    let variables: String = (0..200).map(|n| format!("  V{n}: $V{n}\n")).collect();
+    let developer = Developer::new(&format!("env:\n{variables}"));
+    assert!(fail(&mut developer.up(&[])).contains("more than fits on a screen"));
+}
+
+#[test]
+fn commands_without_an_id_prefer_the_projects_sandbox() {
+    let developer = Developer::new("name: app");
+    let up = ["up", "--isolation", "container", "--network", "none"];
+    succeed(&mut developer.caged(&up));
+    assert!(fail(&mut developer.caged(&up)).contains("`caged connect app`"));
+    succeed(&mut developer.caged(&[&up[..], &["--", "true"]].concat()));
+    developer.user.stdout(&[&crate::user::CONTAINER[..], &["--name", "other"]].concat());
+    assert_eq!(succeed(&mut developer.caged(&["exec", "--", "cat", "app.txt"])), "one\n");
+    assert!(succeed(&mut developer.caged(&["status", "--json"])).contains("\"app\""));
+    let elsewhere = developer.user.0.path();
+    assert!(succeed(developer.caged(&["status"]).current_dir(elsewhere)).contains("other"));
+
+    // It holds another project, so it may not be sent this one's history.
+    let init = "git init -q; git -c user.name=a -c user.email=a@a.test commit -qm a --allow-empty";
+    developer.user.stdout(&["exec", "other", init]);
+    for command in ["push", "pull"] {
+        assert!(fail(&mut developer.caged(&[command, "other"])).contains("shares no remote"));
+    }
+    assert_eq!(developer.user.stdout(&["exec", "other", "git rev-list --all --count"]), "1\n");
+}
+
+#[test]
+fn a_command_is_not_run_if_its_work_has_nowhere_to_go() {
+    let developer = Developer::new("");
+    developer.sh("git branch caged");
+    for flags in [&[][..], &["--branch", "main"], &["--branch", "a b"]] {
+        assert!(fail(&mut developer.up(&[flags, &["--", "true"]].concat())).contains("--branch"));
+    }
+    developer.sh("rm -rf .git");
+    let error = fail(&mut developer.up(&["--repo", "http://127.0.0.1/a", "--", "true"]));
+    assert!(error.contains("could not be pulled"), "{error}");
+    assert_eq!(developer.user.json(&["list", "--all"]), json!([]));
+}
+
+#[test]
+fn an_interrupted_set_up_leaves_no_sandbox() {
+    let developer = Developer::new("init_script: touch /tmp/begun; sleep 99");
+    developer.user.stdout(&crate::user::CONTAINER);
+    let mut up = Background::start(&mut developer.up(&["--", "true"]));
+    let mut has_begun = developer.caged(&["exec", "box", "test -e /tmp/begun"]);
+    crate::user::eventually(|| has_begun.output().unwrap().status.success());
+    crate::user::signal(&up.0, rustix::process::Signal::TERM);
+    read_until(up.0.stderr.as_mut().unwrap(), "box is destroyed");
+    assert_eq!(developer.sandboxes(), 1);
 }
 
 #[test]
@@ -214,7 +303,12 @@ fn destroy_warns_of_work_that_was_not_brought_back() {
     assert!(shown.contains("has work that was not brought back"), "{shown}");
     assert_eq!((code, developer.sandboxes()), (Some(1), 1));
     succeed(&mut developer.caged(&["pull"]));
-    assert!(!destroy().2.contains("not brought back"));
+    assert!(!destroy().2.contains("has work"));
+
+    succeed(&mut developer.up(&[]));
+    developer.user.exec("echo two >> app.txt");
+    developer.sh(&format!("git branch -qD {}", succeed(&mut developer.caged(&["pull"]))));
+    assert!(destroy().2.contains("on none of your branches"));
 
     succeed(&mut developer.up(&[]));
     developer.user.exec("echo two >> app.txt");

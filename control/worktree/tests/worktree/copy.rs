@@ -100,7 +100,7 @@ fn a_merge_under_way_is_copied_with_a_notice() {
 #[test]
 fn submodules_and_other_repositories_arrive_with_their_edits() {
     let fixture = Fixture::with_submodule("echo edit >> lib/l; git init -q own; echo o > own/o");
-    let state = "git status --porcelain; git submodule status; cat lib/l own/o";
+    let state = "git status --porcelain; git submodule status | cut -c-45; cat lib/l own/o";
     assert_eq!(fixture.in_guest(state), fixture.at_home(state));
     assert!(!fixture.is_unsaved());
 }
@@ -138,4 +138,32 @@ fn included_files_arrive_but_never_come_back_and_links_are_not_followed() {
     let files = fixture.in_guest("find . -name .git -prune -o -type f -print | LC_ALL=C sort");
     assert_eq!(files, "./a\n./app/.env\n./app/deep/er/[a].local\n./app/keys/one\n./b");
     assert!(!fixture.is_unsaved());
+}
+
+#[test]
+fn an_included_file_stays_ignored_without_the_gitignore() {
+    let fixture = Fixture::copied("echo .env > .gitignore; commit ignore; echo SECRET > .env");
+    fixture.workspace().include(&fixture.tree(), &[".env".into()], "").unwrap();
+    fixture.in_guest("echo other > .gitignore");
+    fixture.pull().unwrap();
+    assert_eq!(fixture.at_home("git ls-tree --name-only work"), ".gitignore\na\nb");
+}
+
+#[test]
+fn the_repositorys_own_ignore_rules_arrive() {
+    let fixture = Fixture::copied("printf node_modules > .git/info/exclude");
+    fixture.in_guest("mkdir node_modules; echo > node_modules/x");
+    assert!(!fixture.is_unsaved());
+}
+
+#[test]
+fn edits_that_git_overlooks_are_named() {
+    let fixture = Fixture::repository(
+        "echo c > c; commit c; git update-index --assume-unchanged a c
+         git update-index --skip-worktree b; echo edit | tee -a a b",
+    );
+    let files = fixture.home_files();
+    let notices = fixture.up().concat();
+    assert!(notices.contains("not copied") && notices.ends_with(": a, b"), "{notices}");
+    assert_eq!(fixture.home_files(), files);
 }

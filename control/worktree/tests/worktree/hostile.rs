@@ -88,3 +88,12 @@ fn a_repository_outside_the_project_is_never_written_to() {
 fn a_guest_without_git_is_named_with_the_mend() {
     assert!(refusal("rev-parse", "exit 127").to_string().contains("`packages: [git]`"));
 }
+
+#[test]
+fn endless_names_of_branches_are_cut_short() {
+    let fixture = Fixture::copied("");
+    let guest = Replacing("log", "seq -f %01000g 20000 | rev".into());
+    let work = Workspace::new(&guest, fixture.guest.to_str().unwrap()).work().unwrap();
+    let left = work.pull(&fixture.tree(), "work").unwrap().left_behind.concat();
+    assert!(left.len() < 2000 && left.ends_with("and 95 more"), "{left:.3000}");
+}

@@ -110,3 +110,60 @@ fn a_sandbox_that_cloned_by_itself_can_be_pulled() {
     fixture.pull().unwrap();
     assert_eq!(fixture.at_home("git log --format=%s work"), "agent\nfirst");
 }
+
+#[test]
+fn work_in_worktrees_tags_and_the_index_is_named() {
+    let cases = [
+        ("git worktree add -qb feat ../feat; echo x > ../feat/new", "/feat"),
+        ("git worktree add -qb feat ../feat; cd ../feat; echo x > b; commit x", "heads/feat"),
+        ("git worktree add -qb a .wt/a; echo x > .wt/a/b", "/.wt/a"),
+        ("git worktree add -q --detach .wt/a; cd .wt/a; echo x > b; commit x", "HEAD"),
+        ("git switch -q --detach; echo x > b; commit x; git tag v1; git switch -q main", "tags/v1"),
+        ("echo x > b; git add b; echo b > b", "the staged version of b"),
+        ("echo x > new; git add new; rm new", "the staged version of new"),
+    ];
+    for (script, expected) in cases {
+        let fixture = Fixture::copied("echo .wt > .gitignore; commit ignore");
+        fixture.in_guest(script);
+        let left = fixture.pull().unwrap().left_behind.concat();
+        assert!(left.contains(expected) && fixture.is_unsaved(), "{script}: {left}");
+    }
+}
+
+#[test]
+fn what_came_from_home_and_clean_worktrees_are_not_left_behind() {
+    let fixture = Fixture::copied("echo staged > b; git add b; echo edited > b");
+    fixture.in_guest("git worktree add -q ../clean; git worktree add -q ../gone; rm -r ../gone");
+    assert!(!fixture.is_unsaved());
+
+    let fixture = Fixture::repository(
+        "git switch -q --detach; echo x > b; commit x; git tag -am v1 v1; git switch -q main
+         git clone -q . ../workspace",
+    );
+    fixture.workspace().mark_start().unwrap();
+    assert!(!fixture.is_unsaved());
+}
+
+#[test]
+fn pulled_work_counts_as_dropped_once_no_branch_holds_it() {
+    let fixture = Fixture::copied("");
+    let was_dropped = || fixture.workspace().work().unwrap().was_dropped_from(&fixture.tree());
+    fixture.in_guest("echo new > b");
+    fixture.pull().unwrap();
+    fixture.at_home("echo c > c; commit c; git branch -m work renamed");
+    fixture.push().unwrap();
+    assert!(!was_dropped().unwrap());
+    fixture.at_home("git branch -qD renamed");
+    assert!(was_dropped().unwrap());
+}
+
+#[test]
+fn a_repository_is_related_by_a_commit_or_a_remote() {
+    let fixture = Fixture::repository("cd ../workspace; git init -q; echo x > x; commit other");
+    let check = |address| fixture.workspace().check_related(&fixture.tree(), Some(address));
+    fixture.at_home("git remote add origin git@a.test:me/app.git");
+    assert!(matches!(check("https://a.test/me/other"), Err(Error::Unrelated(_))));
+    check("https://a.test/me/app").unwrap();
+    fixture.at_home("git fetch -q ../workspace HEAD:theirs");
+    check("https://a.test/me/other").unwrap();
+}

@@ -70,3 +70,29 @@ fn moved_and_new_submodules_go_in() {
         "new\ng\nl\n M lib"
     );
 }
+
+#[test]
+fn an_ignored_file_in_the_way_is_a_conflict() {
+    let cases = [("x", "x"), ("x/in", "x"), ("x", "x/in")];
+    for (ignored, pushed) in cases {
+        let write = |path| format!("mkdir -p $(dirname {path}); pwd > {path}");
+        let fixture = Fixture::copied("echo x > .gitignore; commit ignore");
+        let before = fixture.in_guest(&format!("{}; pwd", write(ignored)));
+        fixture.at_home(&format!("{}; git add -f x; commit x", write(pushed)));
+        assert!(matches!(fixture.push(), Err(Error::PushOverIgnored(path)) if path == ignored));
+        assert_eq!(fixture.in_guest(&format!("cat {ignored}")), before);
+    }
+}
+
+#[test]
+fn an_amended_commit_replaces_the_one_that_was_sent() {
+    let fixture = Fixture::copied("echo draft > b; echo > slip; commit draft; git tag draft");
+    fixture.in_guest("echo guest >> a");
+    for text in ["better", "final"] {
+        fixture.at_home(&format!("echo {text} > b; rm -f slip; git commit -qa --amend -m {text}"));
+        assert_eq!(fixture.push().unwrap(), 1);
+        let seen = fixture.in_guest("git log --format=%s; git status --porcelain; cat b");
+        assert_eq!(seen, format!("{text}\nfirst\n M a\n{text}"));
+    }
+    assert_eq!(fixture.pull().unwrap().left_behind, [""; 0]);
+}

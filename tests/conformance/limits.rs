@@ -21,7 +21,7 @@ pub async fn ceilings_and_capacity_are_the_operators(isolation: Isolation) {
 pub async fn an_out_of_memory_kill_names_the_flag(isolation: Isolation) {
     let sandbox = Fixture::with(isolation, |new| new.memory_mib(128)).await;
     // The hog is bounded, for a host that has no cgroup to hold it.
-    let hog = sandbox.shell("dd if=/dev/zero of=/dev/null bs=200M count=1").output().await.unwrap();
+    let hog = sandbox.shell("head -c 200M /dev/zero | tail > /dev/null").output().await.unwrap();
     let is_unlimited = sandbox.info().notices.iter().any(|notice| notice.contains("memory"));
     assert_eq!(hog.status.success(), is_unlimited);
     let errors = sandbox.record().await.into_iter().filter(|it| it.data["code"] == "out_of_memory");

@@ -15,6 +15,7 @@ mod flow;
 mod inspect;
 mod policy;
 mod stack;
+mod warden;
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -31,6 +32,7 @@ use tokio::sync::watch;
 use crate::dns::{Names, Resolver};
 pub use crate::event::{Event, Protocol, Sink};
 pub use crate::policy::{Denial, Host, ParseError, Policy, Proxy, Route, Rule, Settings, Shields};
+pub use crate::warden::{Admission, Binding, Secret, Ticket, Warden};
 
 /// Every guest's own address, with its network. No two guests share a link.
 pub const GUEST: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 19, 0, 2), 24);

@@ -1,8 +1,12 @@
-//! Reads text, sizes and times as people write them, so that flags and files agree.
+//! Reads text, sizes, times and money as people write them, so that flags and files agree.
 //!
 //! An error is the mend, to follow the name of the flag or the line.
 
+mod money;
+
 use std::time::Duration;
+
+pub use self::money::{Money, MoneyError};
 
 /// Reads text as editors and shells save it: with a byte order mark, or in UTF-16.
 pub fn decode(bytes: &[u8]) -> String {

@@ -36,7 +36,8 @@ pub struct Denial {
 }
 
 impl Denial {
-    pub(crate) fn new(rule: &'static str, reason: impl Into<String>) -> Self {
+    /// A denial under this rule.
+    pub fn new(rule: &'static str, reason: impl Into<String>) -> Self {
         Self { rule, reason: reason.into() }
     }
 }

@@ -90,6 +90,21 @@ enum Pattern {
     Addresses(IpNet),
 }
 
+impl Pattern {
+    fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            _ if self == other => true,
+            (Self::Under(parent), Self::Name(name) | Self::Under(name)) => is_under(name, parent),
+            (Self::Addresses(range), Self::Addresses(other)) => range.contains(other),
+            _ => false,
+        }
+    }
+}
+
+fn is_under(name: &str, parent: &str) -> bool {
+    name.strip_suffix(parent).is_some_and(|labels| labels.ends_with('.'))
+}
+
 /// A name, `*.name`, an address or a CIDR range, with an optional port.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
@@ -102,13 +117,24 @@ impl Rule {
     pub(crate) fn matches(&self, host: &Host, port: Option<u16>) -> bool {
         let host_matches = match (&self.pattern, host) {
             (Pattern::Name(own), Host::Name(name)) => own == name,
-            (Pattern::Under(parent), Host::Name(name)) => {
-                name.strip_suffix(parent).is_some_and(|labels| labels.ends_with('.'))
-            }
+            (Pattern::Under(parent), Host::Name(name)) => is_under(name, parent),
             (Pattern::Addresses(range), Host::Address(address)) => range.contains(address),
             _ => false,
         };
         host_matches && self.port.zip(port).is_none_or(|(own, port)| own == port)
+    }
+
+    pub(crate) fn or_port(self, port: u16) -> Self {
+        Self { port: self.port.or(Some(port)), ..self }
+    }
+
+    /// The rule for what both match, if there is any such thing.
+    pub fn meet(&self, other: &Self) -> Option<Self> {
+        let mut pairs = [(self, other), (other, self)].into_iter();
+        let (_, narrow) = pairs.find(|(wide, narrow)| wide.pattern.covers(&narrow.pattern))?;
+        let ports_agree = self.port.zip(other.port).is_none_or(|(own, other)| own == other);
+        ports_agree
+            .then(|| Self { pattern: narrow.pattern.clone(), port: self.port.or(other.port) })
     }
 
     fn parse(text: &str) -> Option<Self> {

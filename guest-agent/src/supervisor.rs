@@ -19,7 +19,7 @@ use crate::vitals::Vitals;
 /// The most `wait` statuses handled before the host and the streams get a turn.
 const STATUSES_PER_TURN: usize = 64;
 
-/// How long processes get to end by themselves, when the disk is to be kept.
+/// How long processes get to end by themselves, when they are asked to.
 const GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -166,10 +166,10 @@ impl Supervisor {
             }
             Request::Thaw if self.phase == Phase::Frozen => self.phase = Phase::Running,
             Request::Thaw => {}
-            Request::Shutdown { keep_disk } => {
+            Request::Shutdown { keep_disk, ask_first } => {
                 // An interactive shell ignores the first of these, and a server the second.
                 let polite = [libc::SIGTERM, libc::SIGHUP, libc::SIGCONT];
-                let signals = if keep_disk { &polite[..] } else { &[libc::SIGKILL] };
+                let signals = if ask_first { &polite[..] } else { &[libc::SIGKILL] };
                 signals.iter().for_each(|&signal| kill(-1, signal));
                 self.phase = Phase::Stopping { deadline: Instant::now() + GRACE, keep_disk };
                 self.statuses_pending = true;

@@ -15,10 +15,29 @@ use crate::error::{Error, OnPath, Result};
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Document {
+    budget: Budget,
     egress: Egress,
     limits: Limits,
+    llm: Llm,
     /// The server checks its own.
     server: IgnoredAny,
+}
+
+/// Each is an amount of dollars.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Budget {
+    pub ceiling: Option<Spanned<Value>>,
+    pub monthly: Option<Spanned<Value>>,
+    pub accounts: BTreeMap<String, Spanned<Value>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Llm {
+    pub record_prompts: Option<bool>,
+    /// The API that each speaks.
+    pub hosts: BTreeMap<String, Spanned<String>>,
 }
 
 /// Each is a number, or text with a unit.
@@ -35,6 +54,7 @@ pub struct Limits {
 #[serde(default, deny_unknown_fields)]
 pub struct Egress {
     pub allow_private: Vec<Spanned<String>>,
+    pub ceiling: Option<Vec<Spanned<String>>>,
     pub extra_ca: Vec<Spanned<String>>,
     pub routes: BTreeMap<String, Spanned<String>>,
 }
@@ -42,26 +62,21 @@ pub struct Egress {
 pub struct Config {
     path: PathBuf,
     text: String,
+    pub budget: Budget,
     pub egress: Egress,
     pub limits: Limits,
+    pub llm: Llm,
 }
 
 impl Config {
     pub fn read(home: &Path) -> Result<Self> {
         let path = home.join("config.toml");
-        let text = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
-            bytes => caged_notation::decode(&bytes.on("read", &path)?),
-        };
-        let config = Self { path, text, egress: Egress::default(), limits: Limits::default() };
-        match toml::from_str::<Document>(&config.text) {
-            Ok(Document { egress, limits, server: IgnoredAny }) => {
-                Ok(Self { egress, limits, ..config })
-            }
-            Err(error) => {
-                Err(config.error_at(error.span().map_or(0, |span| span.start), &error.message()))
-            }
-        }
+        let text = read_if_any(&path)?.unwrap_or_default();
+        let Document { budget, egress, limits, llm, server: IgnoredAny } = toml::from_str(&text)
+            .map_err(|error| {
+                error_at(&path, &text, error.span().map_or(0, |span| span.start), &error.message())
+            })?;
+        Ok(Self { path, text, budget, egress, limits, llm })
     }
 
     /// Interprets a value. An error names its line.
@@ -70,17 +85,18 @@ impl Config {
         value: &Spanned<String>,
         read: impl FnOnce(&str) -> Result<T, E>,
     ) -> Result<T> {
-        read(value.get_ref()).map_err(|error| self.error_at(value.span().start, &error))
+        read(value.get_ref())
+            .map_err(|error| error_at(&self.path, &self.text, value.span().start, &error))
     }
 
     /// As [`Self::check`], for a value that may be absent, or a number.
-    pub fn amount<T>(
+    pub fn amount<T, E: Display>(
         &self,
-        value: &Option<Spanned<Value>>,
-        read: impl FnOnce(&str) -> Result<T, &'static str>,
+        value: Option<&Spanned<Value>>,
+        read: impl FnOnce(&str) -> Result<T, E>,
     ) -> Result<Option<T>> {
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let spanned = value.as_ref().map(|value| Spanned::new(value.span(), text(value.get_ref())));
+        let spanned = value.map(|value| Spanned::new(value.span(), text(value.get_ref())));
         spanned.map(|value| self.check(&value, read)).transpose()
     }
 
@@ -89,9 +105,17 @@ impl Config {
         let in_home = path.strip_prefix("~/").and_then(|rest| Some(env::home_dir()?.join(rest)));
         in_home.unwrap_or_else(|| self.path.with_file_name("").join(path))
     }
+}
 
-    fn error_at(&self, offset: usize, problem: &dyn Display) -> Error {
-        let line = 1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        Error::Invalid(format!("{}, line {line}: {problem}", self.path.display()))
+/// The text of a file that the operator need not have written.
+pub fn read_if_any(path: &Path) -> Result<Option<String>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        bytes => Ok(Some(caged_notation::decode(&bytes.on("read", path)?))),
     }
+}
+
+fn error_at(path: &Path, text: &str, offset: usize, problem: &dyn Display) -> Error {
+    let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+    Error::Invalid(format!("{}, line {line}: {problem}", path.display()))
 }

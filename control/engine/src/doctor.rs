@@ -75,7 +75,8 @@ pub(crate) fn examine(state: &State) -> Result<Vec<Check>> {
     ));
     let operator = state.operator()?;
     let route = operator.settings.proxy.as_ref().map_or("directly", |_| "through the proxy");
-    let egress = operator.permit(&caged_egress::Policy::Full).map_err(|error| error.to_string());
+    let egress =
+        operator.confine(caged_egress::Policy::Full).map(drop).map_err(|error| error.to_string());
     checks.push(check(
         "egress",
         Health::Error,

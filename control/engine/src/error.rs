@@ -24,6 +24,12 @@ pub enum Error {
     /// The sandbox's state does not allow the call.
     #[error("{0}")]
     State(String),
+    /// The sandbox has spent its budget, or its account the month's cap.
+    #[error("{0}")]
+    OverBudget(String),
+    /// This member of the account may not do that.
+    #[error("{0}")]
+    Forbidden(String),
     /// The host has no room for the sandbox.
     #[error("{0}")]
     Capacity(String),

@@ -1,8 +1,9 @@
 //! Sandboxes for AI coding agents, with a signed record of what they did.
 //!
 //! An [`Engine`] owns a state folder and makes [`Sandbox`]es, which run inside your process: there
-//! is no daemon. Every program that starts in one, and every file that changes, becomes an
-//! [`Event`]. The events outlive the sandbox, and its [`Receipt`] vouches for them.
+//! is no daemon. Every program that starts in one, file that changes, host that it contacts and
+//! call to a model becomes an [`Event`]. The events outlive the sandbox, and its [`Receipt`]
+//! vouches for them, for what they cost and for how they were scored.
 //!
 //! ```no_run
 #![doc = include_str!("../examples/hello.rs")]
@@ -11,6 +12,7 @@
 //! The asynchronous calls need a Tokio runtime with I/O and time enabled.
 
 mod config;
+mod cost;
 mod doctor;
 mod engine;
 mod error;
@@ -24,17 +26,24 @@ mod operator;
 mod progress;
 mod record;
 mod sandbox;
+mod secrets;
+mod trust;
 mod util;
 
+pub use caged_notation::{Money, MoneyError};
+pub use cost::{Estimate, OnBudget, Spending, Usage, Workload};
 pub use doctor::{Check, Health};
 pub use engine::{Engine, EngineBuilder, ImageInfo};
 pub use error::Error;
 pub use isolation::Isolation;
 pub use network::{Network, Shield};
 pub use progress::Progress;
-pub use record::{ClientEvent, Event, EventKind, Events, Receipt, Session, SessionStatus, Source};
+pub use record::{
+    ClientEvent, Conversation, Event, EventKind, Events, Receipt, Session, SessionStatus, Source,
+};
 pub use sandbox::{
     Command, Connection, ExitStatus, FileInfo, FileKind, GitDiff, GitStatus, Output, OutputStream,
     PendingSandbox, Process, Repo, Sandbox, SandboxBuilder, SandboxInfo, SandboxState, StartTimes,
     Stdin, Terminal,
 };
+pub use secrets::{Secret, SecretInfo};

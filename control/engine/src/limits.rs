@@ -16,14 +16,16 @@ impl Limits {
     pub fn new(config: &Config) -> Result<Self> {
         let file = &config.limits;
         let count = |text: &str| text.parse().map_err(|_| "give a whole number");
-        let total = config.amount(&file.total_memory, caged_notation::memory_mib)?;
+        let total = config.amount(file.total_memory.as_ref(), caged_notation::memory_mib)?;
         let host = rustix::system::sysinfo();
         Ok(Self {
-            cpus: config.amount(&file.cpus, count)?.unwrap_or(u32::MAX),
+            cpus: config.amount(file.cpus.as_ref(), count)?.unwrap_or(u32::MAX),
             memory_mib: config
-                .amount(&file.memory, caged_notation::memory_mib)?
+                .amount(file.memory.as_ref(), caged_notation::memory_mib)?
                 .unwrap_or(u32::MAX),
-            disk_gib: config.amount(&file.disk, caged_notation::disk_gib)?.unwrap_or(u32::MAX),
+            disk_gib: config
+                .amount(file.disk.as_ref(), caged_notation::disk_gib)?
+                .unwrap_or(u32::MAX),
             total_memory_mib: total
                 .map_or_else(|| (host.totalram * u64::from(host.mem_unit)) >> 20, u64::from),
         })

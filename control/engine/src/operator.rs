@@ -4,9 +4,12 @@ use std::env;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use caged_egress::{Policy, Proxy, Route, Rule, Settings, Shields};
+use caged_egress::{Binding, Policy, Proxy, Route, Rule, Settings, Shields};
+use caged_meter::{ModelHosts, Prices};
 
-use crate::config::Config;
+use crate::Network;
+use crate::config::{Config, read_if_any};
+use crate::cost::Caps;
 use crate::error::{Error, Result};
 use crate::limits::Limits;
 use crate::network::roots;
@@ -27,6 +30,11 @@ pub struct Operator {
     proxy_fault: Option<String>,
     pub extra_roots: Vec<String>,
     pub limits: Limits,
+    /// All that any sandbox may reach.
+    ceiling: Option<Vec<Rule>>,
+    pub prices: Arc<Prices>,
+    pub model_hosts: Arc<ModelHosts>,
+    pub record_prompts: bool,
 }
 
 impl Operator {
@@ -68,7 +76,15 @@ impl Operator {
         let proxy_fault =
             proxy.as_ref().err().map(|error| format!("HTTPS_PROXY is unusable: {error}"));
         settings.proxy = proxy.ok().flatten();
+        let rules = |entries: &Vec<_>| {
+            entries.iter().map(|entry| config.check(entry, str::parse)).collect::<Result<_>>()
+        };
+        Caps::new(config, "")?;
         Ok(Self {
+            ceiling: file.ceiling.as_ref().map(rules).transpose()?,
+            prices: prices(config)?,
+            model_hosts: Arc::new(model_hosts(config)?),
+            record_prompts: config.llm.record_prompts.unwrap_or(true),
             settings: Arc::new(settings),
             proxy_fault,
             extra_roots,
@@ -76,9 +92,61 @@ impl Operator {
         })
     }
 
-    /// Refuses a policy that would go around a proxy which the operator asked for.
-    pub fn permit(&self, policy: &Policy) -> Result<()> {
-        let fault = self.proxy_fault.clone().filter(|_| *policy != Policy::None);
-        fault.map_or(Ok(()), |fault| Err(Error::Invalid(fault)))
+    /// The network of a sandbox that asks for none.
+    pub fn widest_network(&self) -> Network {
+        match self.ceiling.as_deref() {
+            None => Network::Full,
+            Some([]) => Network::None,
+            Some(rules) => Network::allowlist(rules.iter().map(Rule::to_string)),
+        }
     }
+
+    /// Refuses a request for more than the ceiling.
+    pub fn check(&self, network: &Network) -> Result<()> {
+        let Some(ceiling) = &self.ceiling else { return Ok(()) };
+        let is_under = |rule: &Rule| ceiling.iter().any(|top| top.meet(rule).is_some());
+        let excess = match network.policy()? {
+            Policy::Full => Some("every host".to_owned()),
+            Policy::Allowlist(rules) => rules.iter().find(|it| !is_under(it)).map(Rule::to_string),
+            Policy::None => None,
+        };
+        excess.map_or(Ok(()), |excess| {
+            Err(Error::Invalid(format!(
+                "this host lets no sandbox reach {excess}; ask for less, or add to `ceiling` under \
+                 [egress] in its config.toml"
+            )))
+        })
+    }
+
+    /// The part of a policy that is under the ceiling. It fails if that would go around a proxy
+    /// which the operator asked for.
+    pub fn confine(&self, policy: Policy) -> Result<Policy> {
+        let policy = match &self.ceiling {
+            Some(ceiling) => policy.under(ceiling),
+            None => policy,
+        };
+        let fault = self.proxy_fault.clone().filter(|_| policy != Policy::None);
+        fault.map_or(Ok(policy), |fault| Err(Error::Invalid(fault)))
+    }
+}
+
+fn prices(config: &Config) -> Result<Arc<Prices>> {
+    let path = config.resolve("prices.toml");
+    let Some(text) = read_if_any(&path)? else { return Ok(Prices::built_in()) };
+    let invalid = |error| Error::Invalid(format!("{}, {error}", path.display()));
+    Prices::with_overrides(&text).map(Arc::new).map_err(invalid)
+}
+
+fn model_hosts(config: &Config) -> Result<ModelHosts> {
+    let mut hosts = ModelHosts::default();
+    for (place, api) in &config.llm.hosts {
+        config.check(api, |api| {
+            let binding = place.parse::<Binding>().map_err(|error| error.to_string())?;
+            let (host, port) = binding.rule.only().ok_or("name one host, with no * or range")?;
+            hosts
+                .add(&host.to_string(), port, binding.plain, api)
+                .map_err(|error| error.to_string())
+        })?;
+    }
+    Ok(hosts)
 }

@@ -89,6 +89,8 @@ impl From<caged::Error> for Refusal {
             Boot { .. } => (StatusCode::UNPROCESSABLE_ENTITY, "boot_failed"),
             Image(_) => (StatusCode::UNPROCESSABLE_ENTITY, "image_failed"),
             Isolation(_) => (StatusCode::UNPROCESSABLE_ENTITY, "isolation_failed"),
+            OverBudget(_) => (StatusCode::PAYMENT_REQUIRED, "over_budget"),
+            Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
             Capacity(_) => (StatusCode::SERVICE_UNAVAILABLE, "capacity"),
             Unsupported(_) => (StatusCode::NOT_IMPLEMENTED, "unsupported"),
             _ => return Self::internal(&error),

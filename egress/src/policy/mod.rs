@@ -49,6 +49,20 @@ impl fmt::Display for Denial {
 }
 
 impl Policy {
+    /// What both this and one of the `ceiling`'s rules allow.
+    #[must_use]
+    pub fn under(self, ceiling: &[Rule]) -> Self {
+        let rules: Arc<[Rule]> = match self {
+            Self::Full => ceiling.into(),
+            Self::Allowlist(own) => own
+                .iter()
+                .flat_map(|rule| ceiling.iter().filter_map(|top| top.meet(rule)))
+                .collect(),
+            Self::None => Arc::default(),
+        };
+        if rules.is_empty() { Self::None } else { Self::Allowlist(rules) }
+    }
+
     /// Judges a flow or, without a port, a lookup.
     pub(crate) fn judge(&self, host: &Host, port: Option<u16>) -> Result<(), Denial> {
         match self {

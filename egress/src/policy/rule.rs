@@ -128,6 +128,18 @@ impl Rule {
         Self { port: self.port.or(Some(port)), ..self }
     }
 
+    /// Its host and port, if it matches just one of each.
+    pub fn only(&self) -> Option<(Host, u16)> {
+        let host = match &self.pattern {
+            Pattern::Name(name) => Host::Name(name.clone()),
+            Pattern::Addresses(range) if range.prefix_len() == range.max_prefix_len() => {
+                Host::Address(range.addr())
+            }
+            Pattern::Under(_) | Pattern::Addresses(_) => return None,
+        };
+        Some((host, self.port?))
+    }
+
     /// The rule for what both match, if there is any such thing.
     pub fn meet(&self, other: &Self) -> Option<Self> {
         let mut pairs = [(self, other), (other, self)].into_iter();

@@ -36,9 +36,9 @@ pub enum Request {
     Freeze,
     /// Undoes [`Self::Freeze`].
     Thaw,
-    /// Kills every process and reports what is left to report. With `keep_disk`, they are first
-    /// asked to end, and the disk is synced after them.
-    Shutdown { keep_disk: bool },
+    /// Kills every process and reports what is left to report. With `ask_first`, they get
+    /// some seconds to end by themselves. With `keep_disk`, the disk is synced after them.
+    Shutdown { keep_disk: bool, ask_first: bool },
 }
 
 impl Message for Request {

@@ -9,12 +9,16 @@ use jiff::Timestamp;
 use super::Engine;
 use crate::error::{Error, Result};
 use crate::record::{Position, Record};
-use crate::{Event, EventKind, Events, Receipt, Session};
+use crate::{Conversation, Event, EventKind, Events, Receipt, Session};
 
 impl Engine {
     /// Up to `limit` sessions, the newest first, after skipping `offset`.
     pub async fn sessions(&self, offset: u64, limit: u32) -> Result<Vec<Session>> {
-        self.with_state(move |state, scope| state.record.sessions(scope, offset, limit)).await
+        self.with_state(move |state, scope| {
+            state.store_running_time(scope, None)?;
+            state.record.sessions(scope, offset, limit)
+        })
+        .await
     }
 
     /// How many sessions there are.
@@ -25,12 +29,22 @@ impl Engine {
     /// A sandbox's sessions, the oldest first.
     pub async fn sessions_of(&self, which: &str) -> Result<Vec<Session>> {
         let id = self.sandbox_info(which).await?.id;
-        self.with_state(move |state, _| state.record.sessions_of(&id)).await
+        self.with_state(move |state, scope| {
+            state.store_running_time(scope, Some(&id))?;
+            state.record.sessions_of(&id)
+        })
+        .await
     }
 
     /// Finds a session.
     pub async fn session(&self, which: &str) -> Result<Session> {
-        self.with_session(which, |_, session| Ok(session)).await
+        let which = which.to_owned();
+        self.with_state(move |state, scope| {
+            let Session { id, sandbox_id, .. } = state.record.find_session(scope, &which)?;
+            state.store_running_time(scope, Some(&sandbox_id))?;
+            state.record.find_session(scope, &id)
+        })
+        .await
     }
 
     /// Up to `limit` of a session's events, in order, after the one numbered `after`. The first
@@ -75,9 +89,15 @@ impl Engine {
         .await
     }
 
+    /// The prompt and the reply of the session's `llm_call` event with this number.
+    pub async fn conversation(&self, which: &str, sequence: u64) -> Result<Conversation> {
+        self.with_session(which, move |record, it| record.conversation(&it.id, sequence)).await
+    }
+
     /// A session's receipt. While the session is active, it covers the events so far.
     pub async fn receipt(&self, which: &str) -> Result<Receipt> {
-        self.with_session(which, |record, session| record.receipt(&session.id)).await
+        let id = self.session(which).await?.id;
+        self.with_state(move |state, _| state.record.receipt(&id)).await
     }
 
     /// Checks a session's events against its receipt, and that against this installation's key.

@@ -91,7 +91,8 @@ impl Engine {
     /// `named_too`, any. Returns them.
     pub async fn prune_images(&self, named_too: bool) -> Result<Vec<ImageInfo>> {
         self.with_state(move |state, _| {
-            let sandboxes = state.record.store.existing_sandboxes(&Scope::default())?;
+            let mut sandboxes = state.record.store.existing_sandboxes(&Scope::default())?;
+            sandboxes.extend(state.record.store.sandboxes_with_last_snapshot()?);
             let keep = sandboxes.into_iter().filter_map(|info| info.image).collect();
             let pruned = state.cache.prune(&keep, named_too).map_err(Error::image)?;
             for Listed { id, .. } in &pruned {

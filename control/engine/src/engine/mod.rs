@@ -3,6 +3,9 @@
 mod builder;
 mod history;
 mod images;
+mod last_snapshot;
+mod secrets;
+mod spending;
 mod state;
 
 use std::fmt;
@@ -14,7 +17,7 @@ pub(crate) use self::state::{Reservation, State};
 use crate::error::Result;
 use crate::network::Shield;
 use crate::progress::{Progress, Reporter};
-use crate::record::Scope;
+use crate::record::{Scope, Store};
 use crate::util::blocking;
 use crate::{Check, Sandbox, SandboxBuilder, SandboxInfo, doctor};
 
@@ -92,18 +95,20 @@ impl Engine {
     /// Finds a sandbox, whichever process runs it, and also one that was destroyed.
     pub async fn sandbox_info(&self, which: &str) -> Result<SandboxInfo> {
         let which = which.to_owned();
-        self.with_state(move |state, scope| state.record.find_sandbox(scope, &which)).await
+        self.with_state(move |state, scope| {
+            state.record.find_sandbox(scope, &which).map(|info| state.up_to_date(info))
+        })
+        .await
     }
 
     /// The sandboxes that are not destroyed, the newest first.
     pub async fn sandboxes(&self) -> Result<Vec<SandboxInfo>> {
-        self.with_state(|state, scope| state.record.store.existing_sandboxes(scope)).await
+        self.list(|store, scope| store.existing_sandboxes(scope)).await
     }
 
     /// Up to `limit` sandboxes, destroyed ones too, the newest first, after skipping `offset`.
     pub async fn all_sandboxes(&self, offset: u64, limit: u32) -> Result<Vec<SandboxInfo>> {
-        self.with_state(move |state, scope| state.record.store.sandboxes(scope, offset, limit))
-            .await
+        self.list(move |store, scope| store.sandboxes(scope, offset, limit)).await
     }
 
     /// Keeps sandboxes from this port on every address of the host's, whatever routes and private
@@ -115,6 +120,17 @@ impl Engine {
     /// Checks what this host needs for each isolation.
     pub async fn doctor(&self) -> Result<Vec<Check>> {
         self.with_state(|state, _| doctor::examine(state)).await
+    }
+
+    async fn list(
+        &self,
+        select: impl FnOnce(&Store, &Scope) -> Result<Vec<SandboxInfo>> + Send + 'static,
+    ) -> Result<Vec<SandboxInfo>> {
+        self.with_state(|state, scope| {
+            let stored = select(&state.record.store, scope)?;
+            Ok(stored.into_iter().map(|info| state.up_to_date(info)).collect())
+        })
+        .await
     }
 
     async fn with_state<T: Send + 'static>(

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use caged_egress::Shields;
-use caged_images::Cache;
+use caged_images::{Cache, Image};
 
 use crate::config::Config;
+use crate::cost::{Caps, Pools};
 use crate::error::{Error, Result};
 use crate::home::{Home, SandboxFolder};
 use crate::limits::Limits;
@@ -25,6 +26,7 @@ pub struct State {
     pub cache: Cache,
     pub record: Arc<Record>,
     pub shields: Arc<Shields>,
+    pub pools: Pools,
     options: Options,
     host_roots: OnceLock<Vec<String>>,
     reserved_mib: Arc<AtomicU64>,
@@ -52,6 +54,7 @@ impl State {
             home,
             cache,
             shields: Arc::default(),
+            pools: Pools::default(),
             options,
             host_roots: OnceLock::new(),
             reserved_mib: Arc::default(),
@@ -67,6 +70,11 @@ impl State {
         Operator::new(&Config::read(self.home.path())?, &self.options, &self.shields)
     }
 
+    /// The limits on an account's spending, as they are now.
+    pub fn caps(&self, account: &str) -> Result<Caps> {
+        Caps::new(&Config::read(self.home.path())?, account)
+    }
+
     /// Every certificate that guests are to trust. The first call reads files.
     pub fn roots(&self, operator: &Operator) -> Vec<String> {
         [&self.host_roots.get_or_init(roots::of_host)[..], &operator.extra_roots].concat()
@@ -75,6 +83,16 @@ impl State {
     pub fn kernel(&self, tarball: Option<&Path>, progress: &Reporter) -> Result<PathBuf> {
         let report = progress::for_images(Arc::clone(progress));
         self.cache.build_kernel(tarball, &report).map_err(Error::image)
+    }
+
+    /// The image under a sandbox's disk.
+    pub fn image_of(&self, info: &SandboxInfo) -> Result<Image> {
+        let (name, id) = (&info.template, info.image.as_deref().unwrap_or_default());
+        self.cache.image_by_id(id).map_err(Error::image)?.ok_or_else(|| {
+            Error::Image(
+                format!("its image ({name}, {id}) has left the cache; restore it there").into(),
+            )
+        })
     }
 
     /// Where images are unpacked for containers.
@@ -100,10 +118,36 @@ impl State {
         handles.insert(id.to_owned(), Arc::downgrade(shared));
     }
 
+    fn handle(&self, id: &str) -> Option<Sandbox> {
+        lock(&self.handles).get(id).and_then(Weak::upgrade).map(Sandbox)
+    }
+
+    /// The sandboxes that this process has a handle to: one account's, or all.
+    pub(super) fn live_sandboxes(&self, account: Option<&str>) -> Vec<Sandbox> {
+        let all: Vec<_> =
+            lock(&self.handles).values().filter_map(Weak::upgrade).map(Sandbox).collect();
+        all.into_iter().filter(|it| account.is_none_or(|account| it.is_of(account))).collect()
+    }
+
+    /// Stored totals lag by some seconds of running time, which only the sandbox's owner knows.
+    pub(super) fn up_to_date(&self, stored: SandboxInfo) -> SandboxInfo {
+        match self.handle(&stored.id) {
+            Some(sandbox) => sandbox.with_standing(stored),
+            None => stored,
+        }
+    }
+
+    /// Ends that lag, for one sandbox or for all in `scope`.
+    pub(super) fn store_running_time(&self, scope: &Scope, sandbox_id: Option<&str>) -> Result<()> {
+        let all = || self.live_sandboxes(scope.account.as_deref());
+        let sandboxes = sandbox_id.map_or_else(all, |id| Vec::from_iter(self.handle(id)));
+        sandboxes.iter().try_for_each(Sandbox::store_running_time)
+    }
+
     pub(super) fn attach(self: &Arc<Self>, info: &SandboxInfo) -> Result<Sandbox> {
         let _attaching = lock(&self.attaching);
-        if let Some(shared) = lock(&self.handles).get(&info.id).and_then(Weak::upgrade) {
-            return Ok(Sandbox(shared));
+        if let Some(sandbox) = self.handle(&info.id) {
+            return Ok(sandbox);
         }
         if info.state == SandboxState::Destroyed {
             return Err(info.refusal());
@@ -142,7 +186,7 @@ impl State {
             return Ok(folder.remove().ok().and(None));
         };
         let state = match info.state {
-            _ if !info.persistent => SandboxState::Destroyed,
+            _ if !info.persistent || folder.is_saved() => SandboxState::Destroyed,
             state if state.is_live() => SandboxState::Stopped,
             state => state,
         };

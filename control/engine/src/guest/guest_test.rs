@@ -9,8 +9,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
 
 use super::*;
-use crate::Isolation;
-use crate::record::{Log, Record};
+use crate::record::{Log, Opening, Record};
 
 /// Starts job 1, has the agent send `script` and then go quiet, and runs the driver for `time`.
 /// Returns the driver's failure, if any, and the events' data.
@@ -21,7 +20,13 @@ async fn drive(
 ) -> (Option<String>, Vec<serde_json::Value>) {
     let home = TempDir::new().unwrap();
     let record = Arc::new(Record::open(home.path()).unwrap());
-    let log = Arc::new(Log::begin(Arc::clone(&record), "cage_1", None, Isolation::Vm).unwrap());
+    let log = Arc::new(
+        Log::begin(
+            Arc::clone(&record),
+            Opening { sandbox_id: "cage_1".into(), ..Opening::default() },
+        )
+        .unwrap(),
+    );
     let (link, mut reports, agent) = Link::open().unwrap();
     agent.set_nonblocking(true).unwrap();
     let mut agent = tokio::net::UnixStream::from_std(agent).unwrap();

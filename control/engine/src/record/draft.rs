@@ -3,18 +3,24 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
+use caged_notation::Money;
 use jiff::Timestamp;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::chain::{self, Hash};
-use super::entry::{Command, Entry, Fault, State};
+use super::entry::{Command, Entry, Fault, Judged, State, Trust};
 use super::receipt::Claims;
-use super::store::{Blob, EventRow};
+use super::redact::Redactor;
+use super::store::{Blob, Charge, EventRow};
+use super::tally::{Clock, Standing, Tally};
 use super::{ClientEvent, Receipt, SessionStatus, Source};
-use crate::Isolation;
+use crate::cost::today;
 use crate::error::{Error, Result};
+use crate::sandbox::agents;
+use crate::trust::{Judge, Verdict};
 use crate::util::new_id;
+use crate::{Isolation, Usage};
 
 /// About what a row costs beside its data.
 const ROW_OVERHEAD: u64 = 100;
@@ -34,6 +40,20 @@ pub struct Stamp {
 pub enum BlobKind {
     File,
     Terminal,
+    Prompt,
+}
+
+/// What a session starts from.
+#[derive(Default)]
+pub struct Opening {
+    pub sandbox_id: String,
+    pub name: Option<String>,
+    pub isolation: Isolation,
+    pub earlier: Standing,
+    pub budget: Option<Money>,
+    pub per_minute: Money,
+    pub agent_type: Option<String>,
+    pub judge: Judge,
 }
 
 /// What one transaction stores.
@@ -41,13 +61,22 @@ pub struct Batch {
     pub claims: Claims,
     pub events: Vec<EventRow>,
     pub blobs: Vec<Blob>,
+    pub charges: Vec<Charge>,
 }
 
 #[derive(Clone)]
 pub struct Draft {
     pub claims: Claims,
     pub events: Vec<EventRow>,
+    pub charges: Vec<Charge>,
     pub bytes: u64,
+    pub clock: Clock,
+    pub judge: Judge,
+    pub redactor: Redactor,
+    /// What the sandbox used before this session.
+    earlier: Usage,
+    /// The dearest of these is the session's model.
+    cost_by_model: BTreeMap<String, Money>,
     head: Hash,
     /// False during a sleep. Its events then have their numbers, but no time and no hash.
     is_open: bool,
@@ -56,23 +85,27 @@ pub struct Draft {
     running: BTreeMap<(u32, u64), u64>,
     blobs: Vec<Blob>,
     known_blobs: HashSet<Hash>,
-    blob_bytes: [usize; 2],
+    blob_bytes: [usize; 3],
 }
 
 impl Draft {
-    pub fn begin(sandbox_id: &str, name: Option<&str>, isolation: Isolation) -> Result<Self> {
+    pub fn begin(opening: Opening) -> Result<Self> {
+        let Opening { sandbox_id, name, isolation, earlier, budget, per_minute, agent_type, judge } =
+            opening;
         let claims = Claims {
             session_id: new_id("ses")?,
-            sandbox_id: sandbox_id.to_owned(),
-            name: name.map(str::to_owned),
+            sandbox_id,
+            name,
             isolation,
             status: SessionStatus::Active,
             started_at: now(),
             ended_at: None,
             event_count: 0,
             head_hash: String::new(),
+            tally: Tally::new(earlier, budget, agent_type),
         };
-        Ok(Self::new(claims, chain::ORIGIN))
+        let clock = Clock { per_minute, since: None };
+        Ok(Self { clock, judge, earlier: earlier.usage, ..Self::new(claims, chain::ORIGIN) })
     }
 
     pub fn resume(receipt: &Receipt) -> Result<Self> {
@@ -85,23 +118,33 @@ impl Draft {
         Self {
             claims,
             events: Vec::new(),
+            charges: Vec::new(),
             bytes: 0,
+            clock: Clock::default(),
+            judge: Judge::default(),
+            redactor: Redactor::default(),
+            earlier: Usage::default(),
+            cost_by_model: BTreeMap::new(),
             head,
             is_open: true,
             sleeps: 0,
             running: BTreeMap::new(),
             blobs: Vec::new(),
             known_blobs: HashSet::new(),
-            blob_bytes: [0; 2],
+            blob_bytes: [0; 3],
         }
     }
 
     /// The session after a sleep. It repeats the start of each command that still runs, which
     /// `read` finds by its number, so that a session never names another's events.
     pub fn successor(&self, read: impl Fn(u64) -> Result<Option<EventRow>>) -> Result<Self> {
-        let Claims { sandbox_id, name, isolation, .. } = &self.claims;
-        let next = Self::begin(sandbox_id, name.as_deref(), *isolation)?;
-        let mut next = Self { is_open: false, sleeps: self.sleeps + 1, ..next };
+        let Claims { sandbox_id, name, isolation, tally, .. } = self.claims.clone();
+        let (earlier, per_minute) = (self.standing(), self.clock.per_minute);
+        let (budget, agent_type, judge) = (tally.budget, tally.agent_type, Judge::default());
+        let opening =
+            Opening { sandbox_id, name, isolation, earlier, budget, per_minute, agent_type, judge };
+        let (sleeps, redactor) = (self.sleeps + 1, self.redactor.clone());
+        let mut next = Self { is_open: false, sleeps, redactor, ..Self::begin(opening)? };
         next.push(Source::Host, &Entry::state(State::Running, None), None);
         let mut renumbered = BTreeMap::new();
         for (&place, &sequence) in &self.running {
@@ -110,11 +153,13 @@ impl Draft {
             let parent = data["parent"].as_u64().and_then(|parent| renumbered.get(&parent));
             data["parent"] = parent.copied().into();
             data["resumed"] = true.into();
+            // Its verdict counted in the session that it began in.
+            data.as_object_mut().map(|fields| fields.remove("trust"));
             next.add(EventRow { data: data.to_string(), ..row });
             renumbered.insert(sequence, next.claims.event_count);
             next.running.insert(place, next.claims.event_count);
         }
-        Ok(next)
+        Ok(Self { judge: self.judge.successor(&renumbered), ..next })
     }
 
     pub fn open(&mut self) {
@@ -131,19 +176,73 @@ impl Draft {
     pub fn close(&mut self, status: SessionStatus) {
         self.open();
         if self.claims.status == SessionStatus::Active {
+            self.charge_running_time(true);
+            self.clock.since = None;
             self.claims.status = status;
             self.claims.ended_at = Some(now());
         }
     }
 
     pub fn push(&mut self, source: Source, entry: &Entry, duration: Option<Duration>) -> Stamp {
-        let data = serde_json::to_string(entry).expect("an entry has only strings for keys");
+        let data = match self.take_in(source, entry) {
+            Some(trust) => serde_json::to_string(&Judged { entry, trust }),
+            None => serde_json::to_string(entry),
+        };
+        let data = data.expect("an entry has only strings for keys");
         self.add(row(entry.kind().as_str(), source, now(), duration, data));
         let place = (self.sleeps, self.claims.event_count);
         if matches!(entry, Entry::Command(Command::Start(_))) {
             self.running.insert(place, self.claims.event_count);
         }
         Stamp { place, at: Instant::now() }
+    }
+
+    /// Adds what an event means to the tally. Returns its verdict, if it has one.
+    fn take_in(&mut self, source: Source, entry: &Entry) -> Option<Trust> {
+        let Claims { status: SessionStatus::Active, tally, event_count, .. } = &mut self.claims
+        else {
+            return None;
+        };
+        match entry {
+            Entry::Network(flow) if flow.unmetered && flow.allowed => {
+                tally.note_unmetered(&flow.host)
+            }
+            Entry::Command(Command::Start(start)) => {
+                let argv = start.argv.as_deref().unwrap_or_default();
+                if let Some(agent) = agents::recognise(argv, start.executable.as_deref()) {
+                    tally.agent_type = Some(agent.into());
+                }
+            }
+            _ => {}
+        }
+        let Verdict { rule, points, target } = self.judge.judge(*event_count + 1, source, entry)?;
+        tally.score(&rule, points);
+        Some(Trust { rule, points, target, score: tally.trust_score })
+    }
+
+    pub fn charge(&mut self, model: Option<String>, usage: Usage) {
+        if self.claims.status == SessionStatus::Active {
+            self.claims.tally.spend(usage);
+            if let Some(model) = &model {
+                *self.cost_by_model.entry(model.clone()).or_default() += usage.llm_cost;
+                let dearest = self.cost_by_model.iter().max_by_key(|(_, cost)| **cost);
+                self.claims.tally.model = dearest.map(|(model, _)| model.clone());
+            }
+        }
+        self.charges.push(Charge { day: today(), model, usage });
+    }
+
+    pub fn charge_running_time(&mut self, is_last: bool) {
+        if let Some(usage) = self.clock.owed(self.claims.tally.usage, is_last) {
+            self.charge(None, usage);
+        }
+    }
+
+    pub fn standing(&self) -> Standing {
+        let tally = &self.claims.tally;
+        let owed = self.clock.owed(tally.usage, false).unwrap_or_default();
+        let (trust_score, trust_lowest) = (tally.sandbox_trust_score, tally.trust_lowest);
+        Standing { usage: self.earlier + tally.usage + owed, trust_score, trust_lowest }
     }
 
     pub fn push_client(&mut self, event: &ClientEvent) {
@@ -154,6 +253,7 @@ impl Draft {
 
     fn add(&mut self, mut row: EventRow) {
         if self.claims.status == SessionStatus::Active {
+            row.data = self.redactor.json(row.data);
             self.claims.event_count += 1;
             self.bytes += ROW_OVERHEAD + row.data.len() as u64;
             row.sequence = self.claims.event_count.cast_signed();
@@ -178,7 +278,13 @@ impl Draft {
 
     /// Keeps a blob, if the session has room for it. Returns its hash.
     pub fn keep(&mut self, kind: BlobKind, data: &[u8]) -> Option<String> {
-        let (hash, limit) = (Sha256::digest(data).into(), BLOB_MIB << 20);
+        let data = match kind {
+            BlobKind::Prompt => {
+                self.redactor.json(String::from_utf8_lossy(data).into()).into_bytes().into()
+            }
+            BlobKind::File | BlobKind::Terminal => self.redactor.bytes(data.into()),
+        };
+        let (hash, limit) = (Sha256::digest(&data).into(), BLOB_MIB << 20);
         let bytes = &mut self.blob_bytes[kind as usize];
         if *bytes > limit || self.claims.status != SessionStatus::Active {
             return None;
@@ -191,6 +297,7 @@ impl Draft {
             let what = match kind {
                 BlobKind::File => "file contents",
                 BlobKind::Terminal => "terminal output",
+                BlobKind::Prompt => "prompts",
             };
             let message = format!("this session has {BLOB_MIB} MiB of {what}, and keeps no more");
             let entry = Entry::Error { code: Fault::RecordingLoss, message, console: None };
@@ -205,12 +312,14 @@ impl Draft {
             claims: Claims { head_hash: hex::encode(self.head), ..self.claims.clone() },
             events: self.events.clone(),
             blobs: self.blobs.clone(),
+            charges: self.charges.clone(),
         })
     }
 
     pub fn stored(&mut self, batch: &Batch) {
         self.events.drain(..batch.events.len());
         self.blobs.drain(..batch.blobs.len());
+        self.charges.drain(..batch.charges.len());
     }
 }
 

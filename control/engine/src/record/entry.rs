@@ -1,9 +1,12 @@
 //! The data of each kind of event, as it is written. This is a stored format: only add to it.
 
+use caged_meter::{Basis, Tokens};
+use caged_notation::Money;
 use serde::Serialize;
 
 use super::EventKind;
 pub use crate::SandboxState as State;
+use crate::cost::{Level, Limit, Payer};
 
 /// An event's `data`. Numbers that name other events are sequence numbers; unknowns are null.
 #[derive(Serialize)]
@@ -12,6 +15,13 @@ pub enum Entry {
     Command(Command),
     File(FileOp),
     Network(Flow),
+    LlmCall(LlmCall),
+    ToolCall(ToolCall),
+    /// A limit that was set, or that spending has come near, in a sandbox that stays in this state.
+    Budget {
+        state: State,
+        budget: Budget,
+    },
     /// A change of policy, in a sandbox that stays in this state.
     Policy {
         state: State,
@@ -38,13 +48,23 @@ impl Entry {
         Self::Lifecycle { state, settings: None, reason }
     }
 
+    pub fn budget(limit: &Limit, level: Level) -> Self {
+        let (scope, limit, spent) =
+            (limit.payer, limit.amount.as_dollars(), limit.spent.as_dollars());
+        Self::Budget { state: State::Running, budget: Budget { scope, level, limit, spent } }
+    }
+
     pub fn kind(&self) -> EventKind {
         match self {
             Self::Command(_) => EventKind::Command,
             Self::File(_) => EventKind::FileOp,
             Self::Network(_) => EventKind::Network,
+            Self::LlmCall(_) => EventKind::LlmCall,
+            Self::ToolCall(_) => EventKind::ToolCall,
             Self::Error { .. } => EventKind::Error,
-            Self::Lifecycle { .. } | Self::Policy { .. } => EventKind::Lifecycle,
+            Self::Lifecycle { .. } | Self::Policy { .. } | Self::Budget { .. } => {
+                EventKind::Lifecycle
+            }
         }
     }
 }
@@ -147,6 +167,8 @@ pub struct Settings {
     pub disk_gb: u32,
     #[serde(flatten)]
     pub mode: Mode,
+    pub agents: Vec<String>,
+    pub secrets: Vec<String>,
     pub notices: Vec<String>,
 }
 
@@ -170,4 +192,61 @@ pub struct Flow {
     pub bytes_sent: u64,
     pub bytes_received: u64,
     pub open: bool,
+    pub intercepted: bool,
+    pub unmetered: bool,
+}
+
+#[derive(Serialize)]
+pub struct LlmCall {
+    pub host: String,
+    pub model: Option<String>,
+    pub status: Option<u16>,
+    pub streamed: bool,
+    pub tokens_in: u64,
+    pub tokens_out: u64,
+    pub tokens: Tokens,
+    pub web_searches: u64,
+    /// In dollars, for readers. Sums are made of the next.
+    pub cost: f64,
+    pub cost_picos: Money,
+    pub basis: Basis,
+    pub estimated: bool,
+    pub latency_ms: Option<f64>,
+    pub error: Option<String>,
+    pub blob: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct ToolCall {
+    pub tool: String,
+    pub call_id: Option<String>,
+    pub arguments: Option<serde_json::Value>,
+    pub by_provider: bool,
+    pub llm_call: u64,
+}
+
+/// Its amounts are in dollars.
+#[derive(Serialize)]
+pub struct Budget {
+    scope: Payer,
+    level: Level,
+    limit: f64,
+    spent: f64,
+}
+
+/// An entry, with what a trust rule made of it.
+#[derive(Serialize)]
+pub struct Judged<'a> {
+    #[serde(flatten)]
+    pub entry: &'a Entry,
+    pub trust: Trust,
+}
+
+#[derive(Serialize)]
+pub struct Trust {
+    pub rule: String,
+    pub points: i8,
+    pub target: String,
+    /// The session's, after it.
+    pub score: u8,
 }

@@ -49,9 +49,9 @@ pub enum EventKind {
     Error,
     /// The sandbox changed state.
     Lifecycle,
-    /// An agent called a tool. So far only clients report these.
+    /// A model asked for a tool.
     ToolCall,
-    /// An agent called a model. So far only clients report these.
+    /// An agent called a model.
     LlmCall,
     /// An agent used a desktop. So far only clients report these.
     Desktop,

@@ -3,13 +3,14 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use caged_notation::Money;
 use tokio::sync::Notify;
 
-use super::draft::{BlobKind, Draft, Stamp};
+use super::draft::{BlobKind, Draft, Opening, Stamp};
 use super::entry::{Command, End, Entry, Fault, State};
-use super::{ClientEvent, Receipt, Record, SessionStatus, Source};
-use crate::Isolation;
+use super::{ClientEvent, Finished, Receipt, Record, SessionStatus, Source, Standing};
 use crate::error::Result;
+use crate::trust::Judge;
 use crate::util::{blocking, lock};
 
 /// How long events that nobody waits for are gathered into one batch.
@@ -26,13 +27,8 @@ pub struct Log {
 
 impl Log {
     /// Starts a session. It exists once its first event is stored.
-    pub fn begin(
-        record: Arc<Record>,
-        sandbox_id: &str,
-        name: Option<&str>,
-        isolation: Isolation,
-    ) -> Result<Self> {
-        Ok(Self::new(record, Draft::begin(sandbox_id, name, isolation)?))
+    pub fn begin(record: Arc<Record>, opening: Opening) -> Result<Self> {
+        Ok(Self::new(record, Draft::begin(opening)?))
     }
 
     /// Goes on from a receipt that has been verified.
@@ -63,6 +59,36 @@ impl Log {
     /// How many events are not stored yet.
     pub fn pending(&self) -> usize {
         lock(&self.draft).events.len()
+    }
+
+    /// The sandbox's totals at this moment.
+    pub fn standing(&self) -> Standing {
+        lock(&self.draft).standing()
+    }
+
+    /// What its running time costs.
+    pub fn per_minute(&self) -> Money {
+        lock(&self.draft).clock.per_minute
+    }
+
+    /// Charges for the time from now until the session closes.
+    pub fn start_clock(&self) {
+        lock(&self.draft).clock.since.get_or_insert_with(Instant::now);
+    }
+
+    /// Changes the budget that its receipt states.
+    pub fn set_budget(&self, budget: Option<Money>) {
+        lock(&self.draft).claims.tally.budget = budget;
+    }
+
+    /// Masks a secret's value in all that is pushed from now on.
+    pub fn hide(&self, value: &str) {
+        lock(&self.draft).redactor.add(value);
+    }
+
+    #[expect(dead_code, reason = "no rule needs it so far")]
+    pub fn with_judge<T>(&self, work: impl FnOnce(&mut Judge) -> T) -> T {
+        work(&mut lock(&self.draft).judge)
     }
 
     /// Adds an event, for the next [`Self::store`]. A closed session takes none.
@@ -110,6 +136,11 @@ impl Log {
         self.push_unattended(source, &Entry::Error { code, message, console: None }, None);
     }
 
+    /// Charges a call to a model, and adds its events. Store them next.
+    pub fn push_call(&self, finished: Finished) {
+        lock(&self.draft).push_call(finished);
+    }
+
     pub fn push_client(&self, events: &[ClientEvent]) {
         let mut draft = lock(&self.draft);
         events.iter().for_each(|event| draft.push_client(event));
@@ -138,11 +169,28 @@ impl Log {
 
     pub fn store_blocking(&self) -> Result<()> {
         let _storing = lock(&self.storing);
-        let Some(batch) = lock(&self.draft).batch() else { return Ok(()) };
+        lock(&self.draft).charge_running_time(false);
+        let Some(batch) = lock(&self.draft).batch() else { return self.store_charges() };
         self.record.append(&batch)?;
         // Until here the batch counts as pending: for other callers, and in case of failure.
         lock(&self.draft).stored(&batch);
         Ok(())
+    }
+
+    /// A call that ends during a sleep is charged at once, although its events must wait.
+    fn store_charges(&self) -> Result<()> {
+        let mut draft = lock(&self.draft);
+        if !draft.charges.is_empty() {
+            self.record.store.charge(&draft.claims.sandbox_id, &draft.charges)?;
+            draft.charges.clear();
+        }
+        Ok(())
+    }
+
+    /// Brings the stored totals up to this second, if they are not.
+    pub fn store_running_time(&self) -> Result<()> {
+        lock(&self.draft).charge_running_time(false);
+        if lock(&self.draft).charges.is_empty() { Ok(()) } else { self.store_blocking() }
     }
 
     /// Stores what is pending under the final receipt.

@@ -1,5 +1,6 @@
 //! The record: per session, a hash-chained list of events and a signed receipt for its head.
 
+mod calls;
 mod chain;
 mod draft;
 pub(crate) mod entry;
@@ -8,8 +9,10 @@ mod follow;
 mod key;
 mod log;
 mod receipt;
+mod redact;
 mod session;
 mod store;
+mod tally;
 mod verify;
 
 use std::collections::BTreeSet;
@@ -20,8 +23,10 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 use tokio::sync::broadcast;
 
+pub use self::calls::Conversation;
+pub(crate) use self::calls::Finished;
 use self::draft::Batch;
-pub(crate) use self::draft::{BlobKind, Stamp};
+pub(crate) use self::draft::{BlobKind, Opening, Stamp};
 use self::entry::{Command, End, Entry, Fault, State};
 pub use self::event::{ClientEvent, Event, EventKind, Source};
 pub use self::follow::Events;
@@ -30,10 +35,11 @@ use self::key::Key;
 pub(crate) use self::log::Log;
 pub use self::receipt::Receipt;
 pub use self::session::{Session, SessionStatus};
-pub(crate) use self::store::Scope;
-pub(crate) use self::store::Store;
+pub(crate) use self::store::{Scope, SecretRow, Store};
+pub(crate) use self::tally::Standing;
 use crate::SandboxInfo;
 use crate::error::{Error, OnPath, Result};
+use crate::secrets::Cipher;
 
 /// The reference that means the newest sandbox, or session.
 pub(crate) const LAST: &str = "last";
@@ -43,6 +49,7 @@ const PAGE: u32 = 256;
 
 pub(crate) struct Record {
     pub store: Store,
+    pub cipher: Cipher,
     key: Key,
     /// Names each sandbox whose record this process has added to. Missing some only costs a read.
     changes: broadcast::Sender<Arc<str>>,
@@ -50,17 +57,17 @@ pub(crate) struct Record {
 
 impl Record {
     pub fn open(home: &Path) -> Result<Self> {
-        // One process at a time creates the key and migrates the database.
+        // One process at a time creates the keys and migrates the database.
         let lock = File::open(home).on("open", home)?;
         lock.lock().on("lock", home)?;
         let (store, key) = (Store::open(&home.join("caged.db"))?, Key::open(home)?);
-        Ok(Self { store, key, changes: broadcast::Sender::new(256) })
+        Ok(Self { store, cipher: Cipher::open(home)?, key, changes: broadcast::Sender::new(256) })
     }
 
     /// Each batch is signed, so that the head is vouched for even after a crash.
     fn append(&self, batch: &Batch) -> Result<()> {
         let receipt = Receipt::sign(batch.claims.clone(), &self.key)?;
-        self.store.append(&batch.events, &batch.blobs, &receipt)?;
+        self.store.append(&batch.events, &batch.blobs, &batch.charges, &receipt)?;
         self.announce(&batch.claims.sandbox_id);
         Ok(())
     }

@@ -5,27 +5,18 @@ use std::str::FromStr;
 use std::time::SystemTime;
 
 use jiff::Timestamp;
-use serde::{Serialize, Serializer};
+use serde::de::value::MapDeserializer;
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
 use super::SessionStatus;
 use super::key::Key;
-use crate::Isolation;
+use super::tally::Tally;
 use crate::error::{Error, Result};
+use crate::{Isolation, Money, Usage};
 
 /// Keeps a receipt's signature from being good for anything else that the key signs.
 const CONTEXT: &[u8] = b"caged receipt v1\n";
-
-/// Figures that nothing measures yet. They are null, which is not 0.
-const UNMEASURED: [&str; 7] = [
-    "tokens_in",
-    "tokens_out",
-    "llm_cost",
-    "compute_cost",
-    "total_cost",
-    "trust_score",
-    "trust_lowest",
-];
 
 type Document = BTreeMap<String, Value>;
 
@@ -41,6 +32,8 @@ pub struct Claims {
     pub ended_at: Option<Timestamp>,
     pub event_count: u64,
     pub head_hash: String,
+    #[serde(flatten)]
+    pub tally: Tally,
 }
 
 /// A session's summary, signed with the installation's key.
@@ -95,6 +88,26 @@ impl Receipt {
         &self.claims.head_hash
     }
 
+    /// What the session used.
+    pub fn usage(&self) -> Usage {
+        self.claims.tally.usage
+    }
+
+    /// Its trust score, from 0 to 100.
+    pub fn trust_score(&self) -> u8 {
+        self.claims.tally.trust_score
+    }
+
+    /// The lowest score that its sandbox has had, in this session or an earlier one.
+    pub fn trust_lowest(&self) -> u8 {
+        self.claims.tally.trust_lowest
+    }
+
+    /// The hosts of models that it reached and that could not be metered. Its cost leaves them out.
+    pub fn unmetered_hosts(&self) -> impl Iterator<Item = &str> {
+        self.claims.tally.unmetered_hosts.iter().map(String::as_str)
+    }
+
     /// The public key that it claims to be signed with, in hex.
     pub fn public_key(&self) -> &str {
         self.document.get("public_key").and_then(Value::as_str).unwrap_or_default()
@@ -109,7 +122,16 @@ impl Receipt {
         let mut document: Document = serde_json::to_value(&claims)
             .and_then(serde_json::from_value)
             .map_err(Error::record)?;
-        document.extend(UNMEASURED.map(|name| (name.to_owned(), Value::Null)));
+        let Tally { usage, budget, sandbox_cost, .. } = claims.tally;
+        let amounts = [
+            ("llm_cost", Some(usage.llm_cost)),
+            ("compute_cost", Some(usage.compute_cost)),
+            ("total_cost", Some(usage.total_cost())),
+            ("sandbox_cost", Some(sandbox_cost)),
+            ("budget", budget),
+        ];
+        document
+            .extend(amounts.map(|(name, amount)| (name.to_owned(), amount.map(dollars).into())));
         document.insert("public_key".into(), key.public().into());
         let signature = key.sign(&signed_bytes(&document)?);
         Ok(Self { claims, document, signature })
@@ -122,6 +144,7 @@ impl Receipt {
     fn from_document(mut document: Document) -> Option<Self> {
         let signature = document.remove("signature")?.as_str()?.to_owned();
         let text = |name: &str| document.get(name)?.as_str();
+        let fields = document.iter().map(|(name, value)| (name.as_str(), value));
         let claims = Claims {
             session_id: text("session_id")?.to_owned(),
             sandbox_id: text("sandbox_id")?.to_owned(),
@@ -132,9 +155,16 @@ impl Receipt {
             ended_at: text("ended_at").map(str::parse).transpose().ok()?,
             event_count: document.get("event_count")?.as_u64()?,
             head_hash: text("head_hash")?.to_owned(),
+            tally: Tally::deserialize(MapDeserializer::new(fields)).ok()?,
         };
         Some(Self { claims, document, signature })
     }
+}
+
+/// A whole number is written as one, since tools that rewrite JSON drop a `.0`.
+fn dollars(amount: Money) -> Value {
+    let dollars = amount.as_dollars();
+    dollars.to_string().parse::<u64>().map_or(dollars.into(), Value::from)
 }
 
 fn system_time(time: Timestamp) -> SystemTime {

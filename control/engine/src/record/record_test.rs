@@ -2,7 +2,6 @@ use rusqlite::Connection;
 use tempfile::TempDir;
 
 use super::*;
-use crate::Isolation;
 
 /// A session of five events, and a second connection to tamper with it.
 struct Fixture {
@@ -17,11 +16,15 @@ fn note(log: &Log, message: &str) {
     log.push(Source::Guest, &Entry::Error { code: Fault::RecordingLoss, message, console: None });
 }
 
+fn opening(sandbox_id: &str) -> Opening {
+    Opening { sandbox_id: sandbox_id.into(), name: Some("demo".into()), ..Opening::default() }
+}
+
 impl Fixture {
     fn active() -> Self {
         let home = TempDir::new().unwrap();
         let record = Arc::new(Record::open(home.path()).unwrap());
-        let log = Log::begin(Arc::clone(&record), "cage_1", Some("demo"), Isolation::Vm).unwrap();
+        let log = Log::begin(Arc::clone(&record), opening("cage_1")).unwrap();
         ["a", "b", "c", "d", "e"].iter().for_each(|message| note(&log, message));
         log.store_blocking().unwrap();
         let database = Connection::open(home.path().join("caged.db")).unwrap();
@@ -125,7 +128,7 @@ fn a_receipt_signed_with_a_strangers_key_is_caught() {
     let elsewhere = TempDir::new().unwrap();
     let claims = fixture.record.receipt(&fixture.log.session_id()).unwrap().claims;
     let forged = Receipt::sign(claims, &Key::open(elsewhere.path()).unwrap()).unwrap();
-    fixture.record.store.append(&[], &[], &forged).unwrap();
+    fixture.record.store.append(&[], &[], &[], &forged).unwrap();
     fixture.assert_caught(None, "another key");
 }
 
@@ -144,7 +147,7 @@ fn a_kept_receipt_catches_a_rollback_and_a_deletion() {
     fixture.log.close(SessionStatus::Completed).unwrap();
     let kept = fixture.receipt();
     fixture.tamper("DELETE FROM events WHERE sequence = 6");
-    fixture.record.store.append(&[], &[], &older).unwrap();
+    fixture.record.store.append(&[], &[], &[], &older).unwrap();
     fixture.assert_caught(Some(&kept), "older copy");
     fixture.tamper("DELETE FROM events; DELETE FROM sessions");
     fixture.assert_caught(Some(&kept), "not in the record");
@@ -212,7 +215,7 @@ fn a_blob_is_stored_once_and_goes_with_the_last_session_that_names_it() {
         let sql = format!("SELECT count(*) FROM {table}");
         fixture.database.query_one(&sql, [], |row| row.get::<_, i64>(0)).unwrap()
     };
-    let second = Log::begin(Arc::clone(&fixture.record), "cage_2", None, Isolation::Vm).unwrap();
+    let second = Log::begin(Arc::clone(&fixture.record), opening("cage_2")).unwrap();
     for (log, text) in [(&fixture.log, "both"), (&fixture.log, "own"), (&second, "both")] {
         keep(log, text);
         log.store_blocking().unwrap();

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::store::EventRow;
-use super::{PAGE, Receipt, Record, Scope, SessionStatus, Source, chain};
+use super::{EventKind, PAGE, Receipt, Record, Scope, SessionStatus, Source, chain};
 use crate::error::{Error, Result};
 
 impl Record {
@@ -38,9 +38,7 @@ impl Record {
                 if event.hash != head {
                     return Err(tampered(&format!("event {count} was altered")));
                 }
-                if let Some(blob) = blob_of(&event).filter(|blob| blobs.insert(blob.clone()))
-                    && self.blob(session, &blob)?.is_none()
-                {
+                if !self.has_blobs(session, &event, &mut blobs)? {
                     return Err(tampered(&format!("the blob of event {count} is missing")));
                 }
                 if kept.is_some_and(|kept| {
@@ -72,6 +70,25 @@ impl Record {
             return Err(tampered("its id, sandbox, name or status is not the signed one"));
         }
         Ok(receipt)
+    }
+
+    /// Whether all that an event names is there. Those in `checked` are not read again.
+    fn has_blobs(
+        &self,
+        session: &str,
+        event: &EventRow,
+        checked: &mut HashSet<String>,
+    ) -> Result<bool> {
+        let mut names = Vec::from_iter(blob_of(event));
+        if let Some(name) = names.first().filter(|_| event.kind == EventKind::LlmCall.as_str()) {
+            names.extend(self.manifest(session, name)?.into_iter().flat_map(|it| it.prompt));
+        }
+        for name in names.into_iter().filter(|name| checked.insert(name.clone())) {
+            if self.blob(session, &name)?.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// To a caller that may not see its session, that is missing.

@@ -10,17 +10,20 @@ use caged_protocol::{Report, Request, VERSION, WORKSPACE};
 
 use super::run::{Booted, Resources, Run};
 use super::uplink::Uplink;
-use super::{Sandbox, SandboxInfo, SandboxState, Size, Spec};
+use super::warden::Warden;
+use super::{Sandbox, SandboxInfo, SandboxState, Size, Spec, budget};
+use crate::cost::Purse;
 use crate::engine::Reservation;
 use crate::error::{Error, Result};
 use crate::guest::{Changes, Failure, Link, Reports, Watch};
 use crate::machine::{ContainerMachine, ContainerPlan, Machine, VmMachine, VmPlan};
 use crate::operator::Operator;
 use crate::progress::Reporter;
-use crate::record::Log;
 use crate::record::entry::{self, Entry};
+use crate::record::{Log, Opening, Standing};
+use crate::trust::Judge;
 use crate::util::{blocking, lock};
-use crate::{Isolation, Source, network};
+use crate::{Isolation, Money, Source, network};
 
 /// How long each phase of a sandbox's start took. Building a kernel or an image is not counted.
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,6 +54,8 @@ struct Launched {
     resources: Resources,
     settings: caged_protocol::Settings,
     uplink: Uplink,
+    log: Arc<Log>,
+    warden: Arc<Warden>,
     began: Instant,
 }
 
@@ -68,7 +73,7 @@ impl Stopwatch {
 pub async fn boot(sandbox: &Sandbox, boot: Boot) -> Result<Arc<Run>> {
     let spec = sandbox.spec();
     let (link, mut reports, socket) = Link::open()?;
-    let Launched { mut resources, settings, uplink, began } = {
+    let Launched { mut resources, settings, uplink, log, warden, began } = {
         let (sandbox, link) = (sandbox.clone(), Arc::clone(&link));
         blocking(move || launch(&sandbox, boot, socket, link)).await?
     };
@@ -96,12 +101,12 @@ pub async fn boot(sandbox: &Sandbox, boot: Boot) -> Result<Arc<Run>> {
     }
 
     // Only now does the session exist, so a start that fails leaves none behind.
-    let (info, record) = (sandbox.info(), Arc::clone(&sandbox.0.state.record));
-    let log = Arc::new(Log::begin(record, &info.id, info.name.as_deref(), info.isolation)?);
+    let info = sandbox.info();
     let (state, settings) = (SandboxState::Running, Some(describe(&info, &uplink)));
     log.push(Source::Host, &Entry::Lifecycle { state, settings, reason: None });
     if let Some(frames) = resources.machine.take_frames() {
-        resources.egress = Some(uplink.start(&resources.operator, hostname, frames, &log)?);
+        resources.egress =
+            Some(uplink.start(&resources.operator, hostname, frames, &log, &warden)?);
     }
     log.store_blocking()?;
     times.ready = stopwatch.lap();
@@ -117,9 +122,16 @@ pub async fn boot(sandbox: &Sandbox, boot: Boot) -> Result<Arc<Run>> {
         sensitive,
         spec.summarised_folders,
     ));
-    let booted = Booted { resources, link, reports, log, changes, watch, start_times: times };
+    let booted =
+        Booted { resources, link, reports, log, warden, changes, watch, start_times: times };
     let run = Run::begin(booted, Arc::clone(&sandbox.0.ledger));
     *lock(&sandbox.0.run) = Some(Arc::clone(&run));
+    tokio::spawn(budget::guard(Arc::downgrade(&sandbox.0), Arc::clone(&run)));
+    // One may have been changed or deleted while no run was there to be told.
+    if !spec.secrets.is_empty() {
+        let sandbox = sandbox.clone();
+        blocking(move || sandbox.reload_secrets()).await?;
+    }
     Ok(run)
 }
 
@@ -154,6 +166,7 @@ fn launch(sandbox: &Sandbox, boot: Boot, socket: UnixStream, link: Arc<Link>) ->
         info.image = Some(image.id().to_owned());
         info.started_at = Some(SystemTime::now());
     })?;
+    let (log, warden) = open_books(sandbox, &spec, &operator)?;
     let settings = caged_protocol::Settings {
         first_boot: first,
         interface: uplink.interface,
@@ -165,10 +178,39 @@ fn launch(sandbox: &Sandbox, boot: Boot, socket: UnixStream, link: Arc<Link>) ->
         egress: None,
         operator,
         setup_hosts: Vec::new(),
+        is_cut: false,
         _memory: memory,
         _image: held,
     };
-    Ok(Launched { resources, settings, uplink, began })
+    Ok(Launched { resources, settings, uplink, log, warden, began })
+}
+
+/// Prepares its session, and what its proxy asks.
+fn open_books(
+    sandbox: &Sandbox,
+    spec: &Spec,
+    operator: &Operator,
+) -> Result<(Arc<Log>, Arc<Warden>)> {
+    let (state, info) = (&sandbox.0.state, sandbox.info());
+    let (caps, tier) =
+        (budget::caps_for(state, &info)?, operator.prices.compute(info.cpus, info.memory_mib));
+    let SandboxInfo { usage, trust_score, trust_lowest, .. } = info;
+    let opening = Opening {
+        sandbox_id: info.id.clone(),
+        name: info.name.clone(),
+        isolation: info.isolation,
+        earlier: Standing { usage, trust_score, trust_lowest },
+        budget: caps.confine(info.budget),
+        // The sandbox that waits for these packages is pending, which is free.
+        per_minute: if info.installs_for.is_some() { Money::ZERO } else { tier.per_minute },
+        agent_type: info.agents.first().cloned(),
+        judge: Judge::new(&info, spec, operator),
+    };
+    let log = Arc::new(Log::begin(Arc::clone(&state.record), opening)?);
+    let purse = Purse::open(&state.record, &state.pools, &log, &sandbox.0.ledger, caps)?;
+    let warden = Warden::new(purse, &log, spec.record_prompts && operator.record_prompts);
+    warden.load_secrets(|| sandbox.open_secrets())?;
+    Ok((log, warden))
 }
 
 /// The folder whose files are the project.
@@ -198,6 +240,8 @@ fn describe(info: &SandboxInfo, uplink: &Uplink) -> entry::Settings {
         memory_mb: info.memory_mib,
         disk_gb: info.disk_gib,
         mode: network::describe(&uplink.policy),
+        agents: info.agents.clone(),
+        secrets: info.secrets.clone(),
         notices: info.notices.clone(),
     }
 }

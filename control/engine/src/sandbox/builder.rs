@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use caged_protocol::WORKSPACE;
 
-use super::{PendingSandbox, Repo, Sandbox, Spec, check, setup};
+use super::{PendingSandbox, Repo, Sandbox, SandboxInfo, Spec, check, setup};
 use crate::error::{Error, Result};
+use crate::secrets;
 use crate::util::blocking;
-use crate::{Engine, Isolation, Network};
+use crate::{Engine, Isolation, Money, Network, OnBudget};
 
 pub(crate) const DEFAULT_TEMPLATE: &str = "minimal";
 
@@ -30,6 +31,8 @@ pub struct SandboxBuilder {
     pub(super) template: String,
     /// The sandbox whose packages this one installs, and the image to add them to.
     pub(super) installs_for: Option<(String, caged_images::Image)>,
+    /// The sandbox whose last snapshot this one runs on.
+    pub(super) reads: Option<SandboxInfo>,
     pub(super) size: Size,
     pub(super) network: Option<Network>,
     pub(super) pcap: Option<PathBuf>,
@@ -40,6 +43,10 @@ pub struct SandboxBuilder {
     pub(super) persistent: bool,
     pub(super) idle_timeout: Option<Duration>,
     pub(super) lifetime: Option<Duration>,
+    pub(super) budget: Option<Money>,
+    pub(super) on_budget: OnBudget,
+    pub(super) secrets: Vec<String>,
+    pub(super) agents: Vec<String>,
     pub(super) spec: Spec,
 }
 
@@ -51,6 +58,7 @@ impl SandboxBuilder {
             isolation: Isolation::Vm,
             template: DEFAULT_TEMPLATE.into(),
             installs_for: None,
+            reads: None,
             size: Size { cpus: 2, memory_mib: 512, disk_gib: 5 },
             network: None,
             pcap: None,
@@ -61,6 +69,10 @@ impl SandboxBuilder {
             persistent: false,
             idle_timeout: None,
             lifetime: None,
+            budget: None,
+            on_budget: OnBudget::default(),
+            secrets: Vec::new(),
+            agents: Vec::new(),
             spec: Spec::default(),
         }
     }
@@ -228,6 +240,44 @@ impl SandboxBuilder {
         self
     }
 
+    /// The most that it may spend in its life, on models and compute together. Its calls to models
+    /// pass that by one call at most. The default is the operator's ceiling, if there is one.
+    pub fn budget(mut self, budget: Money) -> Self {
+        self.budget = Some(budget);
+        self
+    }
+
+    /// What happens when the budget is spent. The default is [`OnBudget::Destroy`].
+    pub fn on_budget(mut self, action: OnBudget) -> Self {
+        self.on_budget = action;
+        self
+    }
+
+    /// Gives it a [stored](Engine::set_secret) secret: the variable of this name holds a
+    /// placeholder, which works in requests to the secret's hosts.
+    pub fn secret(mut self, name: impl Into<String>) -> Self {
+        self.secrets.push(name.into());
+        self
+    }
+
+    /// Installs a coding agent, allows its provider, and gives it that provider's stored key:
+    /// `claude-code`, `codex`, `aider`, `grok`, `cline`, `continue` or `goose`.
+    pub fn agent(mut self, name: impl Into<String>) -> Self {
+        self.agents.push(name.into());
+        self
+    }
+
+    /// Whether the record keeps prompts, replies and the arguments of tools. By default it does,
+    /// unless the operator says otherwise.
+    pub fn record_prompts(mut self, record: bool) -> Self {
+        self.spec.record_prompts = record;
+        self
+    }
+
+    pub(crate) fn on_last_snapshot_of(self, sandbox: SandboxInfo) -> Self {
+        Self { reads: Some(sandbox), ..self }
+    }
+
     /// Makes the sandbox: [`Self::declare`], then [`PendingSandbox::start`].
     pub async fn create(self) -> Result<Sandbox> {
         self.declare().await?.start().await
@@ -247,8 +297,7 @@ impl SandboxBuilder {
 
     fn check(&self) -> Result<()> {
         let (size, spec, workdir) = (self.size, &self.spec, self.resolved_workdir());
-        check::range("the number of CPUs", size.cpus, 1..=8)?;
-        check::range("the memory, in MiB,", size.memory_mib, 128..=8192)?;
+        check::size(size.cpus, size.memory_mib)?;
         check::range("the disk size, in GiB,", size.disk_gib, 1..=50)?;
         check::range("the record limit, in MiB,", spec.record_mib, 1..=1 << 20)?;
         let heartbeat = spec.heartbeat_timeout.as_secs();
@@ -257,6 +306,7 @@ impl SandboxBuilder {
         check::range("the idle timeout, in seconds,", idle, 1..=u32::MAX.into())?;
         self.name.as_deref().map_or(Ok(()), check::sandbox_name)?;
         check::env(&spec.env)?;
+        self.secrets.iter().try_for_each(|name| secrets::check_name(name))?;
         check::text("the working folder", &workdir)?;
         if !workdir.is_absolute() || workdir.to_str().is_none() {
             return Err(Error::Invalid(format!(

@@ -38,6 +38,11 @@ pub fn range<T: PartialOrd + Display + Copy>(
     Err(Error::Invalid(format!("{what} must be from {low} to {high}, not {value}")))
 }
 
+pub fn size(cpus: u8, memory_mib: u32) -> Result<()> {
+    range("the number of CPUs", cpus, 1..=8)?;
+    range("the memory, in MiB,", memory_mib, 128..=8192)
+}
+
 /// A name that is safe as a host's, a file's and in a URL.
 pub fn name(name: &str) -> Result<()> {
     let allowed = |char: char| char.is_ascii_alphanumeric() || "-_.".contains(char);

@@ -59,7 +59,7 @@ impl Run {
     pub async fn sync_disk(self: &Arc<Self>) {
         let wanted = {
             let info = self.ledger.info.borrow();
-            info.persistent && info.isolation == Isolation::Vm
+            (info.persistent || info.budget.is_some()) && info.isolation == Isolation::Vm
         };
         if wanted {
             // A guest that cannot sync only risks its own files.

@@ -5,13 +5,15 @@ use std::time::SystemTime;
 
 use super::boot::{self, Boot};
 use super::uplink::Uplink;
-use super::{Ledger, Sandbox, SandboxBuilder, SandboxInfo, SandboxState, setup};
+use super::{Ledger, Sandbox, SandboxBuilder, SandboxInfo, SandboxState, agents, budget, setup};
 use crate::engine::Reservation;
 use crate::error::{Error, Result};
 use crate::machine::VmPlan;
 use crate::operator::Operator;
+use crate::record::Standing;
+use crate::secrets::{self, Vault};
 use crate::util::{blocking, lock, new_id};
-use crate::{Isolation, Network, progress};
+use crate::{Engine, Isolation, Network, progress};
 
 /// A sandbox that has its id, its name and its share of the host, and has yet to boot. Dropping it
 /// gives those up.
@@ -25,16 +27,24 @@ pub struct PendingSandbox {
 
 impl PendingSandbox {
     /// It blocks. All that can be refused is, before anything is built or created.
-    pub(super) fn declare(builder: SandboxBuilder) -> Result<Self> {
+    pub(super) fn declare(mut builder: SandboxBuilder) -> Result<Self> {
+        let exposed = exposed_keys(&builder);
+        grant_secrets(&mut builder)?;
         let (engine, size) = (&builder.engine, builder.size);
         let operator = engine.state.operator()?;
         operator.limits.check(size)?;
-        let (isolation, network, notices) = settle_isolation(&builder)?;
+        let (isolation, network, mut notices) = settle_isolation(&builder)?;
+        notices.extend(exposed);
+        let network = network.unwrap_or_else(|| operator.widest_network());
+        if builder.installs_for.is_none() {
+            operator.check(&network)?;
+        }
         Uplink::new(&operator, &network, isolation, builder.pcap.clone())?;
         let memory = engine.state.reserve(size.memory_mib, &operator.limits)?;
 
         let created_at = SystemTime::now();
-        let info = SandboxInfo {
+        let Standing { usage, trust_score, trust_lowest } = Standing::default();
+        let mut info = SandboxInfo {
             id: new_id("cage")?,
             name: builder.name.clone(),
             account: engine.account.clone(),
@@ -42,6 +52,7 @@ impl PendingSandbox {
             state: SandboxState::Pending,
             reason: None,
             wakes_on_use: false,
+            is_over_budget: false,
             // Until it is whole, nothing of it is worth keeping.
             persistent: false,
             template: builder.template.clone(),
@@ -52,8 +63,28 @@ impl PendingSandbox {
             disk_gib: size.disk_gib,
             network,
             workdir: builder.resolved_workdir(),
-            repo: builder.repo.as_ref().map(|repo| repo.public_url()).transpose()?,
+            repo: builder
+                .repo
+                .as_ref()
+                .map(|repo| repo.public_url())
+                .transpose()?
+                .or_else(|| builder.reads.as_ref()?.repo.clone()),
             installs_for: builder.installs_for.as_ref().map(|(id, _)| id.clone()),
+            reads_snapshot_of: builder.reads.as_ref().map(|of| of.id.clone()),
+            has_last_snapshot: false,
+            agents: builder.agents.clone(),
+            secrets: builder
+                .spec
+                .secrets
+                .iter()
+                .filter(|it| it.own.is_none())
+                .map(|it| it.name.clone())
+                .collect(),
+            budget: None,
+            on_budget: builder.on_budget,
+            usage,
+            trust_score,
+            trust_lowest,
             idle_timeout: builder.idle_timeout,
             notices,
             created_at,
@@ -61,8 +92,13 @@ impl PendingSandbox {
             stopped_at: None,
             expires_at: builder.lifetime.and_then(|lifetime| created_at.checked_add(lifetime)),
         };
+        settle_budget(&builder, &mut info)?;
+        let gone = || Error::NotFound("that snapshot's folder is gone".into());
+        let snapshot = info.reads_snapshot_of.as_ref();
+        let snapshot =
+            snapshot.map(|id| engine.state.home.last_snapshot(id)?.ok_or_else(gone)).transpose()?;
         // The folder comes first, so a sandbox without one has no owner.
-        let folder = engine.state.home.claim(&info.id)?;
+        let folder = engine.state.home.claim(&info.id)?.borrowing(snapshot);
         let record = Arc::clone(&engine.state.record);
         record.save_sandbox(&info).inspect_err(|_| drop(folder.remove()))?;
         let ledger = Ledger::new(record, folder, info);
@@ -99,9 +135,10 @@ impl PendingSandbox {
         let Self { sandbox, builder, operator, mut memory } = self;
         let (state, name) = (Arc::clone(&builder.engine.state), builder.template.clone());
         let progress = Arc::clone(&builder.engine.progress);
-        let mut image = match builder.installs_for.clone() {
-            Some((_, image)) => image,
-            None => {
+        let mut image = match (builder.installs_for.clone(), builder.reads.clone()) {
+            (Some((_, image)), _) => image,
+            (_, Some(of)) => blocking(move || state.image_of(&of)).await?,
+            (None, None) => {
                 let report = progress::for_images(Arc::clone(&progress));
                 let pull = move || state.cache.image(&name, &report).map_err(Error::image);
                 blocking(pull).await?
@@ -116,7 +153,7 @@ impl PendingSandbox {
         lock(&sandbox.0.spec).inherit(&image);
 
         let pcap = builder.pcap.clone();
-        let boot = Boot { operator, memory, image, progress, pcap, first: true };
+        let boot = Boot { operator, memory, image, progress, pcap, first: builder.reads.is_none() };
         let run = boot::boot(&sandbox, boot).await?;
         sandbox.first_setup(&run, &builder).await?;
         if builder.persistent {
@@ -126,12 +163,45 @@ impl PendingSandbox {
             // The agent's own files, and set-up's.
             run.changes.written.notify_one();
         }
-        run.enter(SandboxState::Running).await
+        run.open_for_use().await
     }
 }
 
+/// Gives it the placeholders of its secrets, and of its agents' keys.
+fn grant_secrets(builder: &mut SandboxBuilder) -> Result<()> {
+    let Engine { state, account, member, .. } = &builder.engine.clone();
+    let stored = Vault { record: &state.record, account, member }.list()?;
+    for name in &builder.secrets {
+        if !stored.iter().any(|secret| secret.name == *name) {
+            return Err(Error::Invalid(format!(
+                "there is no secret {name:?}; store it with `caged secrets set {name}`"
+            )));
+        }
+        builder.spec.grant(name)?;
+    }
+    agents::apply(builder, &stored)
+}
+
+/// A notice for each variable that looks like a key which could have been a secret.
+fn exposed_keys(builder: &SandboxBuilder) -> Vec<String> {
+    let names = builder.spec.env.iter().filter_map(|(name, _)| name.to_str());
+    let notice = |name| {
+        format!(
+            "it can read {name}, which is a plain variable; `caged secrets set {name}` hides it"
+        )
+    };
+    names.filter(|name| secrets::is_known(name)).map(notice).collect()
+}
+
+fn settle_budget(builder: &SandboxBuilder, info: &mut SandboxInfo) -> Result<()> {
+    let caps = budget::check_funds(&builder.engine.state, info)?;
+    builder.budget.map_or(Ok(()), |budget| caps.check(budget))?;
+    info.budget = caps.confine(builder.budget);
+    Ok(())
+}
+
 /// Also settles the network, since a container may have none. Each fallback has a notice.
-fn settle_isolation(builder: &SandboxBuilder) -> Result<(Isolation, Network, Vec<String>)> {
+fn settle_isolation(builder: &SandboxBuilder) -> Result<(Isolation, Option<Network>, Vec<String>)> {
     let kernel = builder.spec.kernel.as_deref().map(VmPlan::open_kernel).transpose()?;
     let (isolation, fallback) = builder.isolation.resolve(caged_vmm::probe)?;
     let (mut network, mut notices) = (builder.network.clone(), Vec::from_iter(fallback.clone()));
@@ -146,5 +216,5 @@ fn settle_isolation(builder: &SandboxBuilder) -> Result<(Isolation, Network, Vec
             network = Some(Network::None);
         }
     }
-    Ok((isolation, network.unwrap_or_default(), notices))
+    Ok((isolation, network, notices))
 }

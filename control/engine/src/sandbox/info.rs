@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::home::SandboxFolder;
 use crate::record::Record;
 use crate::util::{lock, named_variants};
-use crate::{Isolation, Network};
+use crate::{Isolation, Money, Network, OnBudget, Usage};
 
 /// Where a sandbox is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +66,8 @@ pub struct SandboxInfo {
     pub reason: Option<String>,
     /// Whether it is paused for being idle, and so wakes on use.
     pub wakes_on_use: bool,
+    /// Whether it is paused for having spent its budget, or its account's monthly cap.
+    pub is_over_budget: bool,
     /// Whether its disk outlasts its process.
     pub persistent: bool,
     /// Its image's name.
@@ -88,6 +90,27 @@ pub struct SandboxInfo {
     pub repo: Option<String>,
     /// The sandbox whose packages it installs, if the engine made it for that.
     pub installs_for: Option<String>,
+    /// The sandbox whose last snapshot it runs on, if it was made for that.
+    pub reads_snapshot_of: Option<String>,
+    /// Whether its budget destroyed it, and its disk is still kept.
+    pub has_last_snapshot: bool,
+    /// The coding agents that it was made with.
+    pub agents: Vec<String>,
+    /// The names of the stored secrets that it was given.
+    pub secrets: Vec<String>,
+    /// The most that it may spend.
+    pub budget: Option<Money>,
+    /// What happens then.
+    pub on_budget: OnBudget,
+    /// What it has used, in all of its sessions.
+    #[serde(skip)]
+    pub usage: Usage,
+    /// Its trust score, as if all of its sessions were one.
+    #[serde(skip)]
+    pub trust_score: u8,
+    /// The lowest score that it has had.
+    #[serde(skip)]
+    pub trust_lowest: u8,
     /// How long it may be idle before it sleeps.
     pub idle_timeout: Option<Duration>,
     /// Where it is less than was asked for: a fallback, or a limit that this host cannot enforce.
@@ -105,8 +128,14 @@ pub struct SandboxInfo {
 
 impl SandboxInfo {
     pub(crate) fn enter(&mut self, state: SandboxState, reason: Option<String>) {
-        (self.state, self.reason, self.wakes_on_use) = (state, reason, false);
+        (self.state, self.reason) = (state, reason);
+        (self.wakes_on_use, self.is_over_budget) = (false, false);
         self.stopped_at = (!state.is_live()).then(SystemTime::now);
+    }
+
+    /// Whether a caller made it, and not the engine for its own ends.
+    pub(crate) fn is_asked_for(&self) -> bool {
+        self.installs_for.is_none() && self.reads_snapshot_of.is_none()
     }
 
     /// The error for a call that this state does not allow.
@@ -116,6 +145,12 @@ impl SandboxInfo {
         Error::State(match self.state {
             SandboxState::Pending => "the sandbox is still being set up; wait until it runs".into(),
             SandboxState::Running => "the sandbox is already running".into(),
+            SandboxState::Paused if self.is_over_budget => {
+                let id = &self.id;
+                return Error::OverBudget(format!(
+                    "the sandbox is paused{why}; raise that, as with `caged budget {id} AMOUNT`"
+                ));
+            }
             SandboxState::Paused => format!("the sandbox is paused{why}; resume it with {wake}"),
             SandboxState::Stopped => format!("the sandbox is stopped{why}; start it with {wake}"),
             SandboxState::Error => format!("the sandbox has failed{why}; start it with {wake}"),
@@ -149,10 +184,24 @@ impl Ledger {
         saved
     }
 
+    /// Has its destruction keep its disk.
+    pub fn prepare_last_snapshot(&self) -> Result<()> {
+        self.folder.prepare_last_snapshot()?;
+        self.update(|info| info.has_last_snapshot = true)
+    }
+
     /// Puts a sandbox that has no machine in this state. A second call only repeats what failed.
-    pub fn settle(&self, state: SandboxState, reason: Option<String>) -> Result<()> {
-        let id = self.info.borrow().id.clone();
+    pub fn settle(&self, mut state: SandboxState, reason: Option<String>) -> Result<()> {
+        let SandboxInfo { id, has_last_snapshot, .. } = self.info.borrow().clone();
+        // A disk that cannot be moved stays where it is.
+        if has_last_snapshot
+            && state == SandboxState::Destroyed
+            && self.folder.save_last_snapshot().is_err()
+        {
+            state = SandboxState::Stopped;
+        }
         let saved = self.update(|info| {
+            info.has_last_snapshot &= state == SandboxState::Destroyed;
             if ![state, SandboxState::Destroyed].contains(&info.state) {
                 info.enter(state, reason);
             }

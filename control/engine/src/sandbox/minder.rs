@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use caged_protocol::Survey;
 
+use super::run::Sleep;
 use super::{Sandbox, SandboxState, Shared};
 use crate::error::Result;
 
@@ -65,7 +66,7 @@ async fn sleep_if_idle(sandbox: Sandbox, timeout: Duration) -> Result<()> {
         if run.is_paused() || run.link.idle_for() < timeout {
             return Ok(());
         }
-        run.sleep(Some(timeout)).await
+        run.sleep(Sleep::Idle(timeout)).await
     })
     .await
 }

@@ -3,9 +3,11 @@
 //! A [`Sandbox`] lasts from its creation to its destruction. Each boot in between is a `Run`, and
 //! each stretch of a run between two sleeps is a session.
 
+pub(crate) mod agents;
 mod boot;
+mod budget;
 mod builder;
-mod check;
+pub(crate) mod check;
 mod command;
 mod contents;
 mod create;
@@ -21,6 +23,7 @@ mod spec;
 mod states;
 mod terminal;
 mod uplink;
+mod warden;
 
 use std::ffi::OsStr;
 use std::fmt;
@@ -45,7 +48,8 @@ pub(crate) use self::spec::Spec;
 pub use self::terminal::Terminal;
 use crate::engine::State;
 use crate::error::Result;
-use crate::record::Position;
+use crate::record::{Position, Standing};
+use crate::secrets::Vault;
 use crate::util::{blocking, lock};
 use crate::{ClientEvent, Events, Isolation, Network};
 
@@ -96,7 +100,8 @@ impl Sandbox {
 
     /// Its settings, and how it stands now.
     pub fn info(&self) -> SandboxInfo {
-        self.0.ledger.info.borrow().clone()
+        let info = self.0.ledger.info.borrow().clone();
+        self.with_standing(info)
     }
 
     /// Where it is in its life.
@@ -142,6 +147,8 @@ impl Sandbox {
     pub async fn set_network(&self, network: Network) -> Result<()> {
         let sandbox = self.clone();
         self.in_turn(async move {
+            let state = Arc::clone(&sandbox.0.state);
+            blocking(move || state.operator()).await?.check(&network)?;
             if matches!(sandbox.state(), SandboxState::Stopped | SandboxState::Error) {
                 network.policy()?;
                 return sandbox.update(|info| info.network = network).await;
@@ -149,6 +156,31 @@ impl Sandbox {
             sandbox.live_run()?.set_reach(Reach::Network(network)).await
         })
         .await
+    }
+
+    pub(crate) fn is_of(&self, account: &str) -> bool {
+        self.0.ledger.info.borrow().account == account
+    }
+
+    pub(crate) fn with_standing(&self, info: SandboxInfo) -> SandboxInfo {
+        let Some(run) = self.latest_run() else { return info };
+        let Standing { usage, trust_score, trust_lowest } = run.log.standing();
+        SandboxInfo { usage, trust_score, trust_lowest, ..info }
+    }
+
+    /// It blocks.
+    pub(crate) fn store_running_time(&self) -> Result<()> {
+        self.latest_run().map_or(Ok(()), |run| run.log.store_running_time())
+    }
+
+    /// Gives its guest's proxy its secrets as they are stored now. It blocks.
+    pub(crate) fn reload_secrets(&self) -> Result<()> {
+        self.latest_run().map_or(Ok(()), |run| run.warden.load_secrets(|| self.open_secrets()))
+    }
+
+    fn open_secrets(&self) -> Result<Vec<caged_egress::Secret>> {
+        let SandboxInfo { account, member, .. } = &self.info();
+        Vault { record: &self.0.state.record, account, member }.open(&self.spec().secrets)
     }
 
     fn latest_run(&self) -> Option<Arc<Run>> {
@@ -174,7 +206,7 @@ impl Drop for Shared {
         let state = if persistent { SandboxState::Stopped } else { SandboxState::Destroyed };
         // There is nobody to tell, and recovery finishes what fails here.
         if let Some(run) = lock(&self.run).take() {
-            let _ = run.abandon(&Ending { state, reason: None });
+            let _ = run.abandon(&Ending::new(state, None));
         }
         let _ = self.ledger.settle(state, None);
     }

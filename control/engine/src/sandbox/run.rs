@@ -9,6 +9,7 @@ use caged_protocol::Request;
 use tokio::sync::watch;
 
 use super::terminal::Terminals;
+use super::warden::Warden;
 use super::{Ledger, SandboxState, StartTimes};
 use crate::engine::Reservation;
 use crate::error::{Error, Result};
@@ -29,6 +30,9 @@ const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
 /// How long it gets to write all of its memory's dirty pages to a disk that is kept.
 const STOP_PATIENCE: Duration = Duration::from_secs(90);
 
+/// How long a guest that has spent its budget gets to save its files. It has no way out meanwhile.
+const BUDGET_PATIENCE: Duration = Duration::from_secs(5);
+
 /// How long what a program sent just before its end gets to leave the guest.
 const UPLOAD_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -39,6 +43,7 @@ pub struct Resources {
     pub operator: Operator,
     /// What it may reach beside its allowlist, while set-up runs.
     pub setup_hosts: Vec<String>,
+    pub is_cut: bool,
     pub _memory: Reservation,
     /// Keeps its image from being pruned.
     pub _image: File,
@@ -57,6 +62,15 @@ impl Resources {
 pub enum Reach {
     Network(Network),
     Setup(Vec<String>),
+    /// Nothing, for the rest of this boot.
+    Cut,
+}
+
+/// Why a guest goes to sleep.
+pub enum Sleep {
+    Asked,
+    Idle(Duration),
+    OverBudget(String),
 }
 
 /// How a run was asked to end.
@@ -65,6 +79,14 @@ pub struct Ending {
     /// Stopped or destroyed.
     pub state: SandboxState,
     pub reason: Option<String>,
+    /// Whether its processes are killed unasked, and a guest that dawdles is not waited for.
+    pub at_once: bool,
+}
+
+impl Ending {
+    pub fn new(state: SandboxState, reason: Option<String>) -> Self {
+        Self { state, reason, at_once: false }
+    }
 }
 
 /// A guest that is ready, and all that belongs to it.
@@ -73,6 +95,7 @@ pub struct Booted {
     pub link: Arc<Link>,
     pub reports: Reports,
     pub log: Arc<Log>,
+    pub warden: Arc<Warden>,
     pub changes: Arc<Changes>,
     pub watch: Watch,
     pub start_times: StartTimes,
@@ -81,6 +104,7 @@ pub struct Booted {
 pub struct Run {
     pub link: Arc<Link>,
     pub log: Arc<Log>,
+    pub warden: Arc<Warden>,
     pub ledger: Arc<Ledger>,
     pub changes: Arc<Changes>,
     /// Held while changed files are read.
@@ -98,12 +122,13 @@ pub struct Run {
 impl Run {
     /// Starts the task that handles the guest's reports until it ends.
     pub fn begin(booted: Booted, ledger: Arc<Ledger>) -> Arc<Self> {
-        let Booted { resources, link, reports, log, changes, watch, start_times } = booted;
+        let Booted { resources, link, reports, log, warden, changes, watch, start_times } = booted;
         let driver = Driver::new(&link, &log, &changes, watch, resources.machine.oom_counter());
         let (supervising, supervised) = watch::channel(());
         let run = Arc::new(Self {
             link,
             log,
+            warden,
             ledger,
             changes,
             capturing: Default::default(),
@@ -124,20 +149,26 @@ impl Run {
 
     async fn supervise(self: Arc<Self>, mut driver: Driver, mut reports: Reports) {
         let shutdown = async {
-            let keep_disk = self.told_to_end().await;
+            let ending = self.told_to_end().await;
+            let keep_disk = self.keeps_disk(&ending);
+            let request = Request::Shutdown { keep_disk, ask_first: keep_disk && !ending.at_once };
             // A paused guest still holds events. If any step fails, the wait runs out.
             let run = Arc::clone(&self);
             if self.is_paused() {
-                let _ = self.link.send(&Request::Shutdown { keep_disk }).await;
+                let _ = self.link.send(&request).await;
                 let _ = blocking(move || run.wake_for_shutdown()).await;
             } else {
                 run.settle_contents().await;
-                let _ = self.link.send(&Request::Shutdown { keep_disk }).await;
+                let _ = self.link.send(&request).await;
             }
             std::future::pending().await
         };
         let give_up = async {
-            let patience = if self.told_to_end().await { STOP_PATIENCE } else { SHUTDOWN_PATIENCE };
+            let patience = match self.told_to_end().await {
+                Ending { at_once: true, .. } => BUDGET_PATIENCE,
+                ending if self.keeps_disk(&ending) => STOP_PATIENCE,
+                _ => SHUTDOWN_PATIENCE,
+            };
             tokio::time::sleep(patience).await;
             Err(Failure::Unresponsive(patience))
         };
@@ -165,12 +196,24 @@ impl Run {
         }
     }
 
-    /// Returns whether the disk is to be kept.
-    async fn told_to_end(&self) -> bool {
+    async fn told_to_end(&self) -> Ending {
         let mut ending = self.ending.subscribe();
         // The sender is ours, so it cannot close.
         let ending = ending.wait_for(Option::is_some).await.ok().and_then(|ending| ending.clone());
-        ending.is_some_and(|ending| ending.state == SandboxState::Stopped)
+        ending.unwrap_or(Ending::new(SandboxState::Destroyed, None))
+    }
+
+    fn keeps_disk(&self, ending: &Ending) -> bool {
+        let info = self.ledger.info.borrow();
+        ending.state == SandboxState::Stopped
+            || info.has_last_snapshot
+            || info.reads_snapshot_of.is_some()
+    }
+
+    /// Returns once the guest is gone.
+    pub async fn ended(&self) {
+        // Nothing is ever sent: the wait ends when the supervising task drops its end.
+        let _ = self.supervised.clone().changed().await;
     }
 
     /// Lets the agent run, to find the request that ends the workload.
@@ -187,19 +230,28 @@ impl Run {
         self.ending.borrow().is_some()
     }
 
-    /// With `idle`, it is for having been idle that long.
-    pub async fn sleep(self: Arc<Self>, idle: Option<Duration>) -> Result<()> {
-        self.settle_contents().await;
-        self.sync_disk().await;
+    pub async fn sleep(self: Arc<Self>, why: Sleep) -> Result<()> {
+        let (reason, patience) = match &why {
+            Sleep::Asked => (None, Duration::MAX),
+            Sleep::Idle(time) => {
+                (Some(format!("it was idle for {} s", time.as_secs())), Duration::MAX)
+            }
+            Sleep::OverBudget(reason) => (Some(reason.clone()), BUDGET_PATIENCE),
+        };
+        let save = async {
+            self.settle_contents().await;
+            self.sync_disk().await;
+        };
+        let _ = tokio::time::timeout(patience, save).await;
         self.change(move |run, resources| {
-            let reason = idle.map(|time| format!("it was idle for {} s", time.as_secs()));
             resources.machine.pause()?;
             run.link.flush_screens();
             run.log.suspend(reason.clone()).inspect_err(|_| drop(resources.machine.resume()))?;
             run.paused.send_replace(true);
             run.ledger.update(|info| {
                 info.enter(SandboxState::Paused, reason);
-                info.wakes_on_use = idle.is_some();
+                info.wakes_on_use = matches!(why, Sleep::Idle(_));
+                info.is_over_budget = matches!(why, Sleep::OverBudget(_));
             })
         })
         .await
@@ -211,23 +263,31 @@ impl Run {
             run.log.reopen();
             run.log.store_blocking()?;
             resources.machine.resume()?;
+            run.log.start_clock();
             run.paused.send_replace(false);
+            run.warden.purse.changed.notify_one();
             run.link.touch();
             run.ledger.update(|info| info.enter(SandboxState::Running, None))
         })
         .await
     }
 
-    /// Sets the sandbox's state, unless the guest has ended and so set another.
-    pub async fn enter(self: &Arc<Self>, state: SandboxState) -> Result<()> {
-        self.change(move |run, _| run.ledger.update(|info| info.enter(state, None))).await
+    /// Has the sandbox count, and be charged, as running: unless the guest has ended meanwhile.
+    pub async fn open_for_use(self: &Arc<Self>) -> Result<()> {
+        self.change(move |run, _| {
+            run.log.start_clock();
+            run.ledger.update(|info| info.enter(SandboxState::Running, None))
+        })
+        .await
     }
 
     /// Gives the sandbox a new network, or set-up other hosts to reach beside an allowlist.
     pub async fn set_reach(self: &Arc<Self>, change: Reach) -> Result<()> {
         self.change(move |run, resources| {
             let mut network = run.ledger.info.borrow().network.clone();
+            let is_cut = matches!(change, Reach::Cut);
             let reason = match change {
+                Reach::Cut => Some("it may spend no more"),
                 Reach::Network(new) => {
                     network = new;
                     None
@@ -241,8 +301,10 @@ impl Run {
                     })
                 }
             };
+            resources.is_cut |= is_cut;
             let policy = network.policy_with(&resources.setup_hosts)?;
-            resources.operator.permit(&policy)?;
+            let policy =
+                resources.operator.confine(if resources.is_cut { Policy::None } else { policy })?;
             if resources.egress.is_none() && policy != Policy::None {
                 let why = "this container was made without a network; `caged doctor` says why";
                 return Err(Error::Unsupported(why.into()));
@@ -269,8 +331,7 @@ impl Run {
 
     pub async fn end(self: Arc<Self>, ending: Ending) -> Result<()> {
         self.ending.send_replace(Some(ending));
-        // Nothing is ever sent: the wait ends when the task drops its end.
-        let _ = self.supervised.clone().changed().await;
+        self.ended().await;
         blocking(move || self.finish(None, || {})).await
     }
 
@@ -290,17 +351,15 @@ impl Run {
         let Some(resources) = slot.take() else { return self.log.close(SessionStatus::Completed) };
         let explained = failure.map(|failure| (failure, resources.explain(failure)));
         let asked = self.ending.borrow().clone();
-        let keep_disk = asked.as_ref().map_or(self.ledger.info.borrow().persistent, |asked| {
-            asked.state == SandboxState::Stopped
-        });
-        let state = match (keep_disk, failure) {
-            (false, _) => SandboxState::Destroyed,
-            (true, None) => SandboxState::Stopped,
-            (true, Some(_)) => SandboxState::Error,
-        };
-        let mut reason = asked.and_then(|asked| asked.reason);
+        let persistent = self.ledger.info.borrow().persistent;
+        let unasked = if persistent { SandboxState::Stopped } else { SandboxState::Destroyed };
+        let ending = asked.unwrap_or(Ending::new(unasked, None));
+        resources.machine.stop(self.keeps_disk(&ending));
+        let Ending { mut state, mut reason, at_once } = ending;
+        if state == SandboxState::Stopped && failure.is_some() {
+            state = SandboxState::Error;
+        }
 
-        resources.machine.stop(keep_disk);
         self.log.reopen();
         let Resources { machine, egress, .. } = resources;
         // Each open flow adds its event as it is cut.
@@ -310,8 +369,10 @@ impl Run {
             let code = if full { Fault::RecordFull } else { Fault::GuestFailed };
             let message = format!("the sandbox has ended: {cause}");
             self.log.push(Source::Host, &Entry::Error { code, message, console: Some(console) });
-            reason = Some(cause);
+            reason = reason.filter(|_| at_once).or(Some(cause));
         }
+        // Its last call may have reached a level that nobody has looked at.
+        let _ = self.warden.purse.review();
         last_events();
         drop(machine);
         self.log.push(Source::Host, &Entry::state(state, reason.clone()));

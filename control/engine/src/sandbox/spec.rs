@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, OnPath, Result};
 use crate::home::SandboxFolder;
+use crate::secrets::{self, Grant};
 
 const ENVIRONMENT: [(&str, &str); 6] = [
     ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
@@ -69,6 +70,10 @@ pub struct Spec {
     pub services: BTreeMap<String, String>,
     /// What set-up may reach beside the allowlist. `None` once it has succeeded.
     pub setup_hosts: Option<Vec<String>>,
+    pub secrets: Vec<Grant>,
+    /// Hosts that its settings imply, which its trust score takes as known.
+    pub known_hosts: Vec<String>,
+    pub record_prompts: bool,
 }
 
 impl Default for Spec {
@@ -85,6 +90,9 @@ impl Default for Spec {
             init_script: None,
             services: BTreeMap::new(),
             setup_hosts: Some(Vec::new()),
+            secrets: Vec::new(),
+            known_hosts: Vec::new(),
+            record_prompts: true,
         }
     }
 }
@@ -96,6 +104,22 @@ impl Spec {
         let defaults = ENVIRONMENT.into_iter().chain(of_image);
         self.env.splice(..0, defaults.map(|(name, value)| (name.into(), value.into())));
         self.user = self.user.take().or(image.user().map(str::to_owned));
+    }
+
+    /// Gives it a stored secret, in the variable of that name. Returns the placeholder.
+    pub fn grant(&mut self, name: &str) -> Result<String> {
+        if let Some(grant) = self.secrets.iter().find(|grant| grant.name == name) {
+            return Ok(grant.placeholder.clone());
+        }
+        if self.env.iter().any(|(given, _)| given == name) {
+            return Err(Error::Invalid(format!(
+                "{name} is both a secret and a variable; leave the variable out"
+            )));
+        }
+        let placeholder = secrets::placeholder(name)?;
+        self.env.push((name.into(), placeholder.clone().into()));
+        self.secrets.push(Grant { name: name.into(), placeholder: placeholder.clone(), own: None });
+        Ok(placeholder)
     }
 
     /// The sensitive paths, as globs over absolute ones.

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::boot::{self, Boot};
-use super::run::{Ending, Run};
-use super::{Sandbox, SandboxState};
+use super::run::{Ending, Run, Sleep};
+use super::{Sandbox, SandboxState, budget};
 use crate::Receipt;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::record::Scope;
 use crate::util::{blocking, to_completion};
 
@@ -21,7 +21,7 @@ impl Sandbox {
                     sandbox.update(|info| info.enter(SandboxState::Paused, None)).await
                 }
                 info if info.state == SandboxState::Running => {
-                    sandbox.live_run()?.sleep(None).await
+                    sandbox.live_run()?.sleep(Sleep::Asked).await
                 }
                 info => Err(info.refusal()),
             }
@@ -44,7 +44,7 @@ impl Sandbox {
         let sandbox = self.clone();
         self.in_turn(async move {
             match sandbox.state() {
-                SandboxState::Paused => sandbox.live_run()?.wake().await,
+                SandboxState::Paused => sandbox.wake_run(&sandbox.live_run()?).await,
                 SandboxState::Stopped | SandboxState::Error if may_boot => sandbox.restart().await,
                 _ => Err(sandbox.info().refusal()),
             }
@@ -55,7 +55,7 @@ impl Sandbox {
     /// Asks its processes to end, frees its memory and closes the session. The disk stays.
     pub async fn stop(&self) -> Result<()> {
         let sandbox = self.clone();
-        let ending = Ending { state: SandboxState::Stopped, reason: None };
+        let ending = Ending::new(SandboxState::Stopped, None);
         self.in_turn(async move { sandbox.live_run()?.end(ending).await }).await
     }
 
@@ -93,7 +93,7 @@ impl Sandbox {
     pub(super) async fn destroy_in_turn(&self, reason: Option<String>) -> Result<()> {
         let (state, ledger) = (SandboxState::Destroyed, Arc::clone(&self.0.ledger));
         let ended = match self.latest_run() {
-            Some(run) => run.end(Ending { state, reason: reason.clone() }).await,
+            Some(run) => run.end(Ending::new(state, reason.clone())).await,
             None => Ok(()),
         };
         blocking(move || ledger.settle(state, reason)).await.and(ended)
@@ -115,7 +115,7 @@ impl Sandbox {
         self.in_turn(async move {
             let run = sandbox.live_run()?;
             match sandbox.info() {
-                info if info.wakes_on_use => run.wake().await.map(|()| run),
+                info if info.wakes_on_use => sandbox.wake_run(&run).await.map(|()| run),
                 info if info.state == SandboxState::Running => Ok(run),
                 info => Err(info.refusal()),
             }
@@ -150,20 +150,15 @@ impl Sandbox {
     async fn restart(&self) -> Result<()> {
         let (state, info) = (Arc::clone(&self.0.state), self.info());
         let boot = blocking(move || {
+            budget::check_funds(&state, &info)?;
             let operator = state.operator()?;
             let memory = state.reserve(info.memory_mib, &operator.limits)?;
-            let image = state.cache.image_by_id(info.image.as_deref().unwrap_or_default());
-            let image = image.map_err(Error::image)?.ok_or_else(|| {
-                let (name, id) = (&info.template, info.image.as_deref().unwrap_or_default());
-                Error::Image(
-                    format!("its image ({name}, {id}) has left the cache; restore it there").into(),
-                )
-            })?;
+            let image = state.image_of(&info)?;
             let progress = Arc::new(|_: crate::Progress<'_>| {});
             Ok(Boot { operator, memory, image, progress, pcap: None, first: false })
         });
         let run = boot::boot(self, boot.await?).await?;
-        run.enter(SandboxState::Running).await?;
+        run.open_for_use().await?;
         if self.spec().setup_hosts.is_none() { self.start_services(&run).await } else { Ok(()) }
     }
 }

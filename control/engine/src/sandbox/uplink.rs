@@ -9,6 +9,7 @@ use std::sync::Arc;
 use caged_egress::{Egress, GATEWAY, GUEST, MTU, Policy, Setup};
 use caged_protocol::Interface;
 
+use super::warden::Warden;
 use crate::error::{Error, OnPath, Result};
 use crate::network::EventSink;
 use crate::operator::Operator;
@@ -29,8 +30,7 @@ impl Uplink {
         isolation: Isolation,
         pcap: Option<PathBuf>,
     ) -> Result<Self> {
-        let policy = network.policy()?;
-        operator.permit(&policy)?;
+        let policy = operator.confine(network.policy()?)?;
         let tap =
             if isolation == Isolation::Container { caged_container::check_tap() } else { Ok(()) };
         let (address, netmask) = (GUEST.addr(), GUEST.netmask());
@@ -49,6 +49,7 @@ impl Uplink {
         hostname: String,
         frames: OwnedFd,
         log: &Arc<Log>,
+        warden: &Arc<Warden>,
     ) -> Result<Egress> {
         // A capture holds whatever the guest sent in the clear.
         let create = |path| {
@@ -60,6 +61,7 @@ impl Uplink {
                 .open(path)
                 .on("create", path)
         };
+        let _ = (warden.keep_prompts, &operator.model_hosts);
         let setup = Setup {
             frames,
             hostname,

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use rusqlite::{Row, Transaction, TransactionBehavior, params};
 
-use super::{Store, clamp};
+use super::spending::insert_charges;
+use super::{Charge, Store, clamp};
 use crate::Receipt;
 use crate::error::{Error, Result};
 use crate::record::chain::Hash;
@@ -35,9 +36,15 @@ pub struct Blob {
 }
 
 impl Store {
-    /// Adds events, their blobs and the receipt that covers them, in one transaction. The session
-    /// is created with its first event.
-    pub fn append(&self, events: &[EventRow], blobs: &[Blob], receipt: &Receipt) -> Result<()> {
+    /// Adds events, their blobs, their charges and the receipt that covers them, in one transaction.
+    /// The session is created with its first event.
+    pub fn append(
+        &self,
+        events: &[EventRow],
+        blobs: &[Blob],
+        charges: &[Charge],
+        receipt: &Receipt,
+    ) -> Result<()> {
         let json = serde_json::to_string(receipt).map_err(Error::record)?;
         let append = || {
             let mut connection = lock(&self.0);
@@ -46,6 +53,8 @@ impl Store {
             let session = save_session(&transaction, receipt, &json)?;
             insert_events(&transaction, session, events)?;
             insert_blobs(&transaction, session, blobs)?;
+            insert_charges(&transaction, receipt.sandbox_id(), charges)?;
+            save_trust(&transaction, receipt)?;
             transaction.commit()
         };
         append().map_err(Error::record)
@@ -100,6 +109,14 @@ fn save_session(to: &Transaction<'_>, receipt: &Receipt, json: &str) -> rusqlite
     let (status, ended) = (claims.status.as_str(), claims.ended_at.map(|at| at.as_microsecond()));
     let values = params![claims.session_id, claims.sandbox_id, claims.name, status, ended, json];
     to.prepare_cached(sql)?.query_one(values, |row| row.get(0))
+}
+
+fn save_trust(to: &Transaction<'_>, receipt: &Receipt) -> rusqlite::Result<()> {
+    let sql = "UPDATE sandboxes SET trust_score = ?2, trust_lowest = ?3
+        WHERE id = ?1 AND (trust_score, trust_lowest) != (?2, ?3)";
+    let tally = &receipt.claims.tally;
+    let values = (receipt.sandbox_id(), tally.sandbox_trust_score, tally.trust_lowest);
+    to.prepare_cached(sql)?.execute(values).map(drop)
 }
 
 fn insert_events(to: &Transaction<'_>, session: i64, events: &[EventRow]) -> rusqlite::Result<()> {

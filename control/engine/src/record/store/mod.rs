@@ -2,7 +2,9 @@
 
 mod events;
 mod sandboxes;
+mod secrets;
 mod sessions;
+mod spending;
 
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
@@ -13,7 +15,9 @@ use std::time::Duration;
 use rusqlite::{Connection, Params, Row};
 
 pub use self::events::{Blob, EventRow};
+pub use self::secrets::SecretRow;
 pub use self::sessions::SessionRow;
+pub use self::spending::Charge;
 use crate::error::{Error, OnPath, Result};
 use crate::util::lock;
 

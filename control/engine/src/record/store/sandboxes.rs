@@ -7,7 +7,8 @@ use crate::SandboxInfo;
 use crate::error::{Error, Result};
 
 /// Holds for those that a caller made. The engine's own are found only by id, or while they exist.
-const ASKED_FOR: &str = "info ->> 'installs_for' IS NULL";
+const ASKED_FOR: &str = "coalesce(info ->> 'installs_for', info ->> 'reads_snapshot_of') IS NULL";
+const HAS_SNAPSHOT: &str = "info ->> 'has_last_snapshot'";
 
 impl Store {
     pub fn save_sandbox(&self, info: &SandboxInfo) -> Result<()> {
@@ -49,16 +50,25 @@ impl Store {
         self.select_sandboxes(&filter, params![scope.account, scope.member, limit, clamp(offset)])
     }
 
-    /// Forgets a sandbox if it is destroyed and has no session.
+    pub fn sandboxes_with_last_snapshot(&self) -> Result<Vec<SandboxInfo>> {
+        self.select_sandboxes(HAS_SNAPSHOT, [])
+    }
+
+    /// Forgets a sandbox if it is destroyed, and has left no session and no snapshot.
     pub fn delete_sandbox_without_history(&self, id: &str) -> Result<()> {
-        let sql = "DELETE FROM sandboxes WHERE id = ?1 AND state = 'destroyed'
-            AND NOT EXISTS (SELECT 1 FROM sessions WHERE sandbox_id = ?1)";
-        self.execute(sql, [id]).map(drop).map_err(Error::record)
+        let sql = format!(
+            "DELETE FROM sandboxes WHERE id = ?1 AND state = 'destroyed' AND NOT {HAS_SNAPSHOT}
+            AND NOT EXISTS (SELECT 1 FROM sessions WHERE sandbox_id = ?1)"
+        );
+        self.execute(&sql, [id]).map(drop).map_err(Error::record)
     }
 
     fn select_sandboxes(&self, filter: &str, values: impl Params) -> Result<Vec<SandboxInfo>> {
-        let sql = format!("SELECT info FROM sandboxes WHERE {filter}");
-        let rows = self.select(&sql, values, |row| row.get::<_, String>(0))?;
-        rows.iter().map(|json| serde_json::from_str(json).map_err(Error::record)).collect()
+        let sql = format!("SELECT info, trust_score, trust_lowest FROM sandboxes WHERE {filter}");
+        let read = |(json, trust_score, trust_lowest): (String, u8, u8)| {
+            let info: SandboxInfo = serde_json::from_str(&json).map_err(Error::record)?;
+            Ok(SandboxInfo { usage: self.usage_of(&info.id)?, trust_score, trust_lowest, ..info })
+        };
+        self.select(&sql, values, |row| row.try_into())?.into_iter().map(read).collect()
     }
 }

@@ -6,7 +6,10 @@ CREATE TABLE sandboxes (
     name        TEXT,
     state       TEXT NOT NULL,
     -- All that listings show, as JSON. The other columns are copies, to search by.
-    info        TEXT NOT NULL
+    info        TEXT NOT NULL,
+    -- These two are copies from its newest receipt.
+    trust_score  INTEGER NOT NULL DEFAULT 100,
+    trust_lowest INTEGER NOT NULL DEFAULT 100
 ) STRICT;
 
 CREATE INDEX sandboxes_by_account ON sandboxes (account);
@@ -51,7 +54,7 @@ CREATE TABLE event_counts (
     PRIMARY KEY (session, type)
 ) STRICT, WITHOUT ROWID;
 
--- File contents and terminal output, by SHA-256.
+-- File contents, terminal output and pieces of prompts, by SHA-256.
 CREATE TABLE blobs (
     hash        BLOB PRIMARY KEY,
     data        BLOB NOT NULL
@@ -70,3 +73,37 @@ WHEN NOT EXISTS (SELECT 1 FROM session_blobs WHERE hash = OLD.hash)
 BEGIN
     DELETE FROM blobs WHERE hash = OLD.hash;
 END;
+
+CREATE TABLE spending (
+    sandbox_id      TEXT NOT NULL,
+    -- In UTC, as YYYY-MM-DD.
+    day             TEXT NOT NULL,
+    -- Empty for compute.
+    model           TEXT NOT NULL,
+    account         TEXT NOT NULL,
+    member          TEXT NOT NULL,
+    llm_calls       INTEGER NOT NULL,
+    tokens_in       INTEGER NOT NULL,
+    tokens_out      INTEGER NOT NULL,
+    compute_seconds INTEGER NOT NULL,
+    -- In 10^-12 dollars.
+    llm_cost        INTEGER NOT NULL,
+    compute_cost    INTEGER NOT NULL,
+    PRIMARY KEY (sandbox_id, day, model)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX spending_by_account ON spending (account, day, llm_cost, compute_cost);
+
+CREATE TABLE secrets (
+    account     TEXT NOT NULL,
+    shared      INTEGER NOT NULL,
+    -- Empty if it is shared.
+    member      TEXT NOT NULL,
+    name        TEXT NOT NULL,
+    -- With spaces between.
+    hosts       TEXT NOT NULL,
+    sealed      BLOB NOT NULL,
+    -- Unix time, in microseconds.
+    updated     INTEGER NOT NULL,
+    PRIMARY KEY (account, shared, member, name)
+) STRICT;

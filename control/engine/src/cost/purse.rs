@@ -1,0 +1,196 @@
+//! Decides whether a call to a model may leave.
+//!
+//! A call's cost is known only when it is over, so each call that is under way holds its worst
+//! case. Another may join them only if the limit would still not be reached should all of them
+//! cost that. Its own size does not count. So the calls of a sandbox, or of an account, pass the
+//! limit by no more than one of them.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+
+use caged_egress::Denial;
+use caged_notation::Money;
+use tokio::sync::Notify;
+
+use super::{Caps, Level, Limit, OnBudget, Payer, today};
+use crate::Source;
+use crate::error::Result;
+use crate::record::entry::Entry;
+use crate::record::{Log, Record};
+use crate::sandbox::Ledger;
+use crate::util::{blocking, lock};
+
+/// What the calls that are under way may cost, in picos. It is too wide to overflow.
+type Held = Mutex<u128>;
+
+/// One account's calls in this process.
+#[derive(Default)]
+struct Pool {
+    held: Held,
+    /// Tells waiting calls that one has ended, or that a limit has changed.
+    eased: Notify,
+}
+
+#[derive(Default)]
+pub struct Pools(Mutex<HashMap<String, Weak<Pool>>>);
+
+impl Pools {
+    fn of(&self, account: &str) -> Arc<Pool> {
+        let mut pools = lock(&self.0);
+        pools.retain(|_, pool| pool.strong_count() > 0);
+        let pool = pools.get(account).and_then(Weak::upgrade).unwrap_or_default();
+        pools.insert(account.to_owned(), Arc::downgrade(&pool));
+        pool
+    }
+}
+
+/// The limits of one boot of a sandbox.
+pub struct Purse {
+    record: Arc<Record>,
+    log: Arc<Log>,
+    ledger: Arc<Ledger>,
+    pool: Arc<Pool>,
+    held: Held,
+    caps: Mutex<Caps>,
+    /// The last level that is on the record, for each [`Payer`].
+    announced: Mutex<[Level; 2]>,
+    /// Tells the sandbox's guard to look.
+    pub changed: Notify,
+}
+
+/// A call's worst case, until it is dropped.
+pub struct Reservation {
+    purse: Arc<Purse>,
+    worst: Money,
+}
+
+enum Answer {
+    Go(Reservation),
+    Wait,
+    Refuse(Limit),
+}
+
+impl Purse {
+    /// It blocks.
+    pub fn open(
+        record: &Arc<Record>,
+        pools: &Pools,
+        log: &Arc<Log>,
+        ledger: &Arc<Ledger>,
+        caps: Caps,
+    ) -> Result<Arc<Self>> {
+        let purse = Self {
+            record: Arc::clone(record),
+            log: Arc::clone(log),
+            ledger: Arc::clone(ledger),
+            pool: pools.of(&ledger.info.borrow().account),
+            held: Held::default(),
+            caps: Mutex::new(caps),
+            announced: Mutex::default(),
+            changed: Notify::new(),
+        };
+        for limit in purse.limits()? {
+            lock(&purse.announced)[limit.payer as usize] = limit.level();
+        }
+        Ok(Arc::new(purse))
+    }
+
+    pub fn has_limit(&self) -> bool {
+        self.budget().is_some() || lock(&self.caps).monthly.is_some()
+    }
+
+    pub fn budget(&self) -> Option<Limit> {
+        let asked = self.ledger.info.borrow().budget;
+        let amount = lock(&self.caps).confine(asked)?;
+        Some(Limit { payer: Payer::Sandbox, amount, spent: self.log.standing().usage.total_cost() })
+    }
+
+    /// It blocks.
+    fn limits(&self) -> Result<Vec<Limit>> {
+        let (cap, account) = (lock(&self.caps).monthly, self.ledger.info.borrow().account.clone());
+        let monthly = cap.map(|cap| Limit::monthly(&self.record, &account, cap)).transpose()?;
+        Ok(self.budget().into_iter().chain(monthly).collect())
+    }
+
+    /// Takes the operator's caps as they are now, and has waiting calls look again.
+    pub fn refresh(&self, caps: Caps) {
+        *lock(&self.caps) = caps;
+        self.pool.eased.notify_waiters();
+    }
+
+    /// Records each level that has been reached since the last look. Returns a limit that is
+    /// exhausted. It blocks.
+    pub fn review(&self) -> Result<Option<Limit>> {
+        let mut announced = lock(&self.announced);
+        let limits = self.limits()?;
+        for limit in &limits {
+            let before = std::mem::replace(&mut announced[limit.payer as usize], limit.level());
+            let levels = [Level::Warning, Level::Critical, Level::Exhausted];
+            for level in levels.into_iter().filter(|&it| before < it && it <= limit.level()) {
+                self.log.push_unattended(Source::Host, &Entry::budget(limit, level), None);
+            }
+        }
+        Ok(limits.into_iter().find(Limit::is_exhausted))
+    }
+
+    /// Whether reaching this limit puts the sandbox to sleep, and does not end it.
+    pub fn pauses_at(&self, limit: &Limit) -> bool {
+        limit.payer == Payer::Account || self.ledger.info.borrow().on_budget == OnBudget::Pause
+    }
+
+    pub async fn reserve(self: &Arc<Self>, worst: Money) -> Result<Reservation, Denial> {
+        loop {
+            // Before the look, so that no change can fall between the two.
+            let eased = self.pool.eased.notified();
+            let purse = Arc::clone(self);
+            match blocking(move || purse.answer(worst)).await {
+                Ok(Answer::Go(reservation)) => return Ok(reservation),
+                Ok(Answer::Wait) => eased.await,
+                Ok(Answer::Refuse(limit)) => return Err(limit.denial()),
+                Err(_) => return Err(Denial::new("budget", "what was spent cannot be read")),
+            }
+        }
+    }
+
+    fn answer(self: Arc<Self>, worst: Money) -> Result<Answer> {
+        // A call is charged before it is released, so under these locks none is missed.
+        let (mut account, mut own) = (lock(&self.pool.held), lock(&self.held));
+        for limit in self.limits()? {
+            let held = if limit.payer == Payer::Sandbox { *own } else { *account };
+            if limit.is_exhausted() {
+                self.changed.notify_one();
+                // An agent that is about to sleep should find its call still open when it wakes.
+                return Ok(if self.pauses_at(&limit) {
+                    Answer::Wait
+                } else {
+                    Answer::Refuse(limit)
+                });
+            }
+            if limit.after(held.try_into().map_or(Money::MAX, Money::from_picos)).is_exhausted() {
+                return Ok(Answer::Wait);
+            }
+        }
+        *account += u128::from(worst.picos());
+        *own += u128::from(worst.picos());
+        Ok(Answer::Go(Reservation { purse: Arc::clone(&self), worst }))
+    }
+}
+
+impl Limit {
+    /// An account's cap, and what it has spent in this month. It blocks.
+    pub fn monthly(record: &Record, account: &str, amount: Money) -> Result<Self> {
+        let spent = record.store.spent_since(account, today().first_of_month())?;
+        Ok(Self { payer: Payer::Account, amount, spent })
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        let Self { purse, worst } = self;
+        for held in [&purse.pool.held, &purse.held] {
+            *lock(held) -= u128::from(worst.picos());
+        }
+        purse.changed.notify_one();
+        purse.pool.eased.notify_waiters();
+    }
+}

@@ -52,6 +52,10 @@ pub struct Event {
     pub denial: Option<Denial>,
     /// Why it failed, although it was allowed.
     pub error: Option<String>,
+    /// Whether the proxy ended its TLS and HTTP.
+    pub intercepted: bool,
+    /// Whether it leads to a host of models whose calls cannot be metered.
+    pub unmetered: bool,
     /// The payload bytes that left the guest for the outside.
     pub sent: u64,
     /// The payload bytes that came back.
@@ -82,6 +86,8 @@ impl Report {
             address: None,
             denial: None,
             error: None,
+            intercepted: false,
+            unmetered: false,
             sent: 0,
             received: 0,
             duration: None,
@@ -89,8 +95,8 @@ impl Report {
         Self { sink: Arc::clone(sink), began: Instant::now(), event: RefCell::new(event) }
     }
 
-    pub fn note(&self, change: impl FnOnce(&mut Event)) {
-        change(&mut self.event.borrow_mut());
+    pub fn note<T>(&self, change: impl FnOnce(&mut Event) -> T) -> T {
+        change(&mut self.event.borrow_mut())
     }
 
     pub fn deny(&self, denial: Denial) {

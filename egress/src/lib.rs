@@ -7,12 +7,15 @@
 //! Every name that a guest looks up gets an address of its own from a private pool. So each flow
 //! says which name it is for, and the real address is looked up, judged and dialled in one step.
 //!
+//! TLS is ended only for hosts that are metered or that a secret is bound to: see [`Interception`].
+//!
 //! Each [`Egress`] has its own thread and its own limits, so one sandbox cannot starve another.
 
 mod dns;
 mod event;
 mod flow;
 mod inspect;
+mod intercept;
 mod policy;
 mod stack;
 mod warden;
@@ -31,6 +34,9 @@ use tokio::sync::watch;
 
 use crate::dns::{Names, Resolver};
 pub use crate::event::{Event, Protocol, Sink};
+use crate::flow::bypass::Providers;
+use crate::intercept::Allowances;
+pub use crate::intercept::{Authority, AuthorityError, Interception, Roots};
 pub use crate::policy::{Denial, Host, ParseError, Policy, Proxy, Route, Rule, Settings, Shields};
 pub use crate::warden::{Admission, Binding, Secret, Ticket, Warden};
 
@@ -56,6 +62,8 @@ pub struct Setup {
     pub policy: Policy,
     /// What holds for every guest.
     pub settings: Arc<Settings>,
+    /// What its secrets and its calls to models need.
+    pub interception: Interception,
     /// Where to write every frame, in pcap format.
     pub capture: Option<File>,
     /// Who is told what happens.
@@ -78,6 +86,9 @@ struct Context {
     sink: Arc<dyn Sink>,
     names: RefCell<Names>,
     resolver: Resolver,
+    interception: Interception,
+    allowances: Allowances,
+    providers: Providers,
     /// Each connection holds a clone for as long as the guest may have more to send on it.
     uploads: Weak<()>,
     /// And one of this, for as long as it is relayed.
@@ -104,7 +115,8 @@ impl Egress {
         Ok(Self { policy: Some(policy), thread: Some(thread), uploads, connections })
     }
 
-    /// Whether a connection has yet to pass on the end of what the guest sends.
+    /// Whether a connection has yet to pass on the end of what the guest sends, or a call to a
+    /// model has yet to be settled.
     pub fn is_uploading(&self) -> bool {
         Arc::strong_count(&self.uploads) > 1
     }
@@ -137,13 +149,13 @@ fn serve(
     mut policy: watch::Receiver<Policy>,
     [uploads, connections]: [Weak<()>; 2],
 ) -> io::Result<()> {
-    let Setup { frames, hostname, settings, capture, sink, .. } = setup;
+    let Setup { frames, hostname, settings, interception, capture, sink, .. } = setup;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(RESOLVER_THREADS)
         .thread_name("caged-resolver")
         .build()?;
-    let (names, resolver) = Default::default();
+    let (names, resolver, allowances, providers) = Default::default();
     let context = Context {
         hostname,
         policy: policy.clone(),
@@ -151,6 +163,9 @@ fn serve(
         sink,
         names,
         resolver,
+        interception,
+        allowances,
+        providers,
         uploads,
         connections,
     };

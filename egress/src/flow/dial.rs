@@ -26,7 +26,7 @@ const NEXT_ADDRESS_AFTER: Duration = Duration::from_millis(250);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Behind a proxy, the host may have no name server that answers.
-const LOOKUP_PATIENCE_BEHIND_PROXY: Duration = Duration::from_secs(1);
+pub const LOOKUP_PATIENCE_BEHIND_PROXY: Duration = Duration::from_secs(1);
 
 /// We answer the guest's probes ourselves, so a dead server is ours to notice.
 const KEEP_ALIVE: Duration = Duration::from_secs(60);

@@ -1,8 +1,9 @@
 //! One task per flow: judges it, opens the host's socket, relays and reports.
 
-mod dial;
+pub mod bypass;
+pub mod dial;
 mod lookups;
-mod refusal;
+pub mod refusal;
 mod relay;
 mod tcp;
 mod udp;
@@ -13,7 +14,7 @@ pub use self::udp::serve_udp;
 use crate::{Context, Denial, Policy};
 
 /// Why a flow did not start, or did not end in order.
-enum Stop {
+pub enum Stop {
     Denied(Denial),
     Failed(std::io::Error),
 }

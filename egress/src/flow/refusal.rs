@@ -13,7 +13,7 @@ use crate::stack::Stream;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// On these ports the client always speaks first, however slow it is.
-const WEB_PORTS: [u16; 2] = [80, 443];
+pub const WEB_PORTS: [u16; 2] = [80, 443];
 const WEB_PATIENCE: Duration = Duration::from_secs(30);
 
 /// How long the guest gets to read the answer and close.
@@ -40,8 +40,14 @@ pub async fn answer(guest: &Stream, dialect: Dialect, denial: &Denial) {
         Dialect::Tls => TLS_ALERT.to_vec(),
         Dialect::Plain => forbidden(denial).into_bytes(),
     };
+    if let Ok(Ok(())) = timeout(LINGER, guest.write_all(&message)).await {
+        linger(guest).await;
+    }
+}
+
+/// Closes in order, and lets the guest read what it was sent.
+pub async fn linger(guest: &Stream) {
     let close = async {
-        guest.write_all(&message).await?;
         guest.shut_down().await?;
         // A reset now could destroy the answer before it is read.
         while guest.readable().await? {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use rustix::net::{Shutdown, shutdown, sockopt};
 use tokio::net::TcpStream;
 
-use super::Stop;
-use crate::Context;
+use super::{Stop, bypass};
+use crate::{Context, Host};
 use crate::event::Report;
 use crate::inspect::Inspector;
 use crate::stack::Stream;
@@ -18,11 +18,14 @@ const RESET_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Relay<'a> {
     context: &'a Context,
+    target: (&'a Host, u16),
     guest: &'a Stream,
     server: &'a TcpStream,
     inspector: &'a RefCell<Inspector>,
     report: &'a Report,
     answered: Cell<bool>,
+    /// Whether the server is known to be no metered host under another name.
+    cleared: Cell<bool>,
     /// Whether the server has been given all that the guest sent, and its end.
     sent_whole: Cell<bool>,
     /// A failed write. The server's last words may still be there to read.
@@ -32,6 +35,7 @@ pub struct Relay<'a> {
 impl<'a> Relay<'a> {
     pub fn new(
         context: &'a Context,
+        target: (&'a Host, u16),
         guest: &'a Stream,
         server: &'a TcpStream,
         inspector: &'a RefCell<Inspector>,
@@ -39,11 +43,13 @@ impl<'a> Relay<'a> {
     ) -> Self {
         Self {
             context,
+            target,
             guest,
             server,
             inspector,
             report,
             answered: Cell::new(false),
+            cleared: Cell::new(false),
             sent_whole: Cell::new(false),
             write_error: RefCell::new(None),
         }
@@ -95,7 +101,7 @@ impl<'a> Relay<'a> {
                     inspector.sent(bytes.get(inspected..).unwrap_or_default())
                 })?;
                 inspected = inspected.max(bytes.len());
-                Ok(self.server.try_write(bytes)?)
+                if self.is_in_doubt() { Ok(0) } else { Ok(self.server.try_write(bytes)?) }
             });
             match written {
                 Ok(len) => {
@@ -109,8 +115,10 @@ impl<'a> Relay<'a> {
                 }
                 Err(denied) => return Err(denied),
             }
+            self.clear_doubt().await?;
         }
         self.inspect(Inspector::finished)?;
+        self.clear_doubt().await?;
         self.sent_whole.set(true);
         // If the server has gone, reading from it says how.
         let _ = shutdown(self.server, Shutdown::Write);
@@ -143,7 +151,25 @@ impl<'a> Relay<'a> {
     fn inspect(&self, step: impl FnOnce(&mut Inspector)) -> Result<(), Stop> {
         let mut inspector = self.inspector.borrow_mut();
         step(&mut inspector);
+        for other in inspector.take_others() {
+            bypass::judge_claim(self.context, self.target.0, &other, self.report)?;
+        }
+        bypass::judge_limit(self.context, self.report)?;
         if self.context.policy.borrow().binds_names() { Ok(inspector.verdict()?) } else { Ok(()) }
+    }
+
+    /// A connection that does not ask for its own name may be after a provider's address.
+    fn is_in_doubt(&self) -> bool {
+        !self.cleared.get() && self.inspector.borrow().verdict().is_err()
+    }
+
+    async fn clear_doubt(&self) -> Result<(), Stop> {
+        if self.is_in_doubt() {
+            let (host, port) = self.target;
+            bypass::judge_alias(self.context, host, port, self.server.peer_addr()?).await?;
+            self.cleared.set(true);
+        }
+        Ok(())
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
 
-use super::{Stop, dial, while_allowed};
+use super::{Stop, bypass, dial, while_allowed};
 use crate::event::Report;
 use crate::stack::{Datagrams, Inbox, Outbox, Unreachable};
 use crate::{Context, MTU, Protocol};
@@ -26,10 +26,12 @@ pub async fn serve_udp(context: Rc<Context>, flow: Datagrams) {
     let serve = async {
         let report = Report::new(&context.sink, Protocol::Udp, &host, Some(port));
         let carry = async {
+            bypass::judge_udp(&context, &host, port, &report)?;
             let (socket, target) = open(&dial::targets(&context, &host, port).await?).await?;
+            bypass::judge_udp_target(&context, &host, target).await?;
             report.note(|event| event.address = Some(target));
             tokio::select! {
-                result = relay(&socket, &mut inbox, &outbox, &report) => Ok(result?),
+                result = relay(&context, &socket, &mut inbox, &outbox, &report) => result,
                 never = report.announce_if_long() => never,
             }
         };
@@ -86,16 +88,19 @@ async fn open(targets: &[SocketAddr]) -> io::Result<(UdpSocket, SocketAddr)> {
 }
 
 async fn relay(
+    context: &Context,
     socket: &UdpSocket,
     inbox: &mut Inbox,
     outbox: &Outbox,
     report: &Report,
-) -> io::Result<()> {
+) -> Result<(), Stop> {
     let mut buffer = Vec::with_capacity(MTU.into());
     loop {
         buffer.clear();
         tokio::select! {
             datagram = inbox.receive() => {
+                bypass::judge_limit(context, report)?;
+                bypass::judge_quic(context, outbox.ends.remote.port())?;
                 let len = socket.send(&datagram).await?;
                 report.note(|event| event.sent += len as u64);
             }
@@ -106,7 +111,8 @@ async fn relay(
             }
             // An ICMP error does not make a socket readable.
             _ = socket.ready(Interest::ERROR) => {
-                return Err(socket.take_error()?.unwrap_or(io::ErrorKind::ConnectionRefused.into()));
+                let error = socket.take_error()?.unwrap_or(io::ErrorKind::ConnectionRefused.into());
+                return Err(error.into());
             }
             () = tokio::time::sleep(IDLE) => return Ok(()),
         }

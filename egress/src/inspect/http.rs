@@ -4,7 +4,7 @@
 
 use httparse::Status;
 
-use super::{Progress, require};
+use super::{Claims, Progress};
 use crate::Host;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -40,7 +40,7 @@ fn malformed() -> String {
 }
 
 impl Requests {
-    pub fn read(&mut self, mut bytes: &[u8], host: &Host) -> Outcome {
+    pub fn read(&mut self, mut bytes: &[u8], claims: &mut Claims) -> Outcome {
         while !bytes.is_empty() {
             if let Expect::Body(left) | Expect::Chunk(left) = &mut self.expect {
                 let skipped = bytes.len().min(usize::try_from(*left).unwrap_or(usize::MAX));
@@ -62,7 +62,7 @@ impl Requests {
                     self.expect != Expect::FirstLine || starts_like_a_request(&self.pending);
                 return if may_be_http { Err(malformed()) } else { Ok(Progress::Done) };
             }
-            if self.pending.ends_with(b"\n") && matches!(self.line_ended(host)?, Progress::Done) {
+            if self.pending.ends_with(b"\n") && matches!(self.line_ended(claims)?, Progress::Done) {
                 return Ok(Progress::Done);
             }
         }
@@ -86,7 +86,7 @@ impl Requests {
         if cut { Err(malformed()) } else { Ok(Progress::Done) }
     }
 
-    fn line_ended(&mut self, host: &Host) -> Outcome {
+    fn line_ended(&mut self, claims: &mut Claims) -> Outcome {
         let line = self.pending.as_slice();
         self.expect = match self.expect {
             Expect::FirstLine | Expect::Head if line.trim_ascii().is_empty() => self.expect,
@@ -96,7 +96,7 @@ impl Requests {
                 if !line.ends_with(b"\n\r\n") && !line.ends_with(b"\n\n") {
                     return Ok(Progress::Reading);
                 }
-                self.head_ended(host)?
+                self.head_ended(claims)?
             }
             Expect::ChunkSize => match httparse::parse_chunk_size(line) {
                 Ok(Status::Complete((_, 0))) if line[0].is_ascii_hexdigit() => Expect::Trailer,
@@ -113,7 +113,7 @@ impl Requests {
     }
 
     /// Checks a whole head, and says what follows it.
-    fn head_ended(&mut self, host: &Host) -> Outcome<Expect> {
+    fn head_ended(&mut self, claims: &mut Claims) -> Outcome<Expect> {
         let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut request = httparse::Request::new(&mut headers);
         if !request.parse(&self.pending).is_ok_and(|status| status.is_complete()) {
@@ -130,10 +130,12 @@ impl Requests {
         let authority =
             target.map(|target| target.split_once("://").map_or(target, |(_, rest)| rest));
         let authority = authority.and_then(|rest| rest.split(['/', '?']).next());
-        let mut claims = values("host").chain(authority).peekable();
-        claims.peek().ok_or("named no host in an HTTP request")?;
-        for claim in claims {
-            require(host, Host::parse_with_port(claim).map(|(claimed, _)| claimed))?;
+        let mut names = values("host").chain(authority).peekable();
+        if names.peek().is_none() {
+            claims.fault("named no host in an HTTP request");
+        }
+        for name in names {
+            claims.note(Host::parse_with_port(name).map(|(claimed, _)| claimed));
         }
 
         self.count += 1;

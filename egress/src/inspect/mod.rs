@@ -3,6 +3,7 @@
 //! One address often serves many names. So the inspector reads what the guest sends, before that is
 //! passed on: the server name of a TLS handshake, and the `Host` of every plain HTTP request. It
 //! holds nothing back, since a server cannot act on a message whose last bytes it never gets.
+//! It reads on after a wrong name, which `full` mode allows unless it is a model host's.
 
 mod http;
 
@@ -30,22 +31,46 @@ enum State {
     Silent,
     Tls(Box<Acceptor>),
     Plain(Requests),
-    /// There is nothing more to read: it is encrypted, or a protocol without names.
-    Passed,
-    Failed(Denial),
+    /// There is nothing more to read: it is encrypted, malformed, or a protocol without names.
+    Ended,
+}
+
+/// The names that a connection has asked for.
+struct Claims {
+    host: Host,
+    /// Those that are not its own, until they are taken.
+    others: Vec<Host>,
+    /// The first thing that was wrong.
+    fault: Option<String>,
+}
+
+impl Claims {
+    fn note(&mut self, claimed: Option<Host>) {
+        match claimed {
+            Some(claimed) if claimed == self.host => {}
+            Some(claimed) => {
+                self.fault(format!("asked for {claimed}"));
+                self.others.push(claimed);
+            }
+            None => self.fault("asked for a malformed name"),
+        }
+    }
+
+    fn fault(&mut self, what: impl Into<String>) {
+        self.fault.get_or_insert_with(|| what.into());
+    }
 }
 
 pub struct Inspector {
-    host: Host,
+    claims: Claims,
     state: State,
     dialect: Option<Dialect>,
 }
 
 impl Inspector {
-    /// An address has no name to disagree with, so a connection to one always passes.
     pub fn new(host: &Host) -> Self {
-        let state = if matches!(host, Host::Name(_)) { State::Silent } else { State::Passed };
-        Self { host: host.clone(), state, dialect: None }
+        let claims = Claims { host: host.clone(), others: Vec::new(), fault: None };
+        Self { claims, state: State::Silent, dialect: None }
     }
 
     pub fn dialect(&self) -> Option<Dialect> {
@@ -54,10 +79,18 @@ impl Inspector {
 
     /// The verdict on all that was sent so far. Once it is an error, it stays one.
     pub fn verdict(&self) -> Result<(), Denial> {
-        match &self.state {
-            State::Failed(denial) => Err(denial.clone()),
+        match &self.claims {
+            Claims { host: Host::Name(name), fault: Some(what), .. } => {
+                Err(Denial::new("name_mismatch", format!("a connection to {name} {what}")))
+            }
+            // An address has no name to disagree with.
             _ => Ok(()),
         }
+    }
+
+    /// The other hosts that were asked for since the last call.
+    pub fn take_others(&mut self) -> Vec<Host> {
+        std::mem::take(&mut self.claims.others)
     }
 
     /// Reads the guest's next bytes.
@@ -71,9 +104,9 @@ impl Inspector {
             };
         }
         let outcome = match &mut self.state {
-            State::Tls(acceptor) => read_hello(acceptor, bytes, &self.host),
-            State::Plain(requests) => requests.read(bytes, &self.host),
-            State::Silent | State::Passed | State::Failed(_) => return,
+            State::Tls(acceptor) => read_hello(acceptor, bytes, &mut self.claims),
+            State::Plain(requests) => requests.read(bytes, &mut self.claims),
+            State::Silent | State::Ended => return,
         };
         self.settle(outcome);
     }
@@ -97,10 +130,10 @@ impl Inspector {
     fn settle(&mut self, outcome: Result<Progress, String>) {
         match outcome {
             Ok(Progress::Reading) => {}
-            Ok(Progress::Done) => self.state = State::Passed,
+            Ok(Progress::Done) => self.state = State::Ended,
             Err(what) => {
-                let reason = format!("a connection to {} {what}", self.host);
-                self.state = State::Failed(Denial::new("name_mismatch", reason));
+                self.claims.fault(what);
+                self.state = State::Ended;
             }
         }
     }
@@ -112,25 +145,18 @@ enum Progress {
 }
 
 /// rustls joins the records, and bounds their size.
-fn read_hello(acceptor: &mut Acceptor, mut bytes: &[u8], host: &Host) -> Result<Progress, String> {
+fn read_hello(acceptor: &mut Acceptor, mut bytes: &[u8], claims: &mut Claims) -> Result<Progress, String> {
     let unreadable = || "began a TLS handshake that cannot be read".to_owned();
     while !bytes.is_empty() {
         acceptor.read_tls(&mut bytes).map_err(|_| unreadable())?;
         if let Some(accepted) = acceptor.accept().map_err(|_| unreadable())? {
             let hello = accepted.client_hello();
             let name = hello.server_name().ok_or("named no server in its TLS handshake")?;
-            return require(host, Host::parse(name)).map(|()| Progress::Done);
+            claims.note(Host::parse(name));
+            return Ok(Progress::Done);
         }
     }
     Ok(Progress::Reading)
-}
-
-fn require(host: &Host, claimed: Option<Host>) -> Result<(), String> {
-    match claimed {
-        Some(claimed) if claimed == *host => Ok(()),
-        Some(claimed) => Err(format!("asked for {claimed}")),
-        None => Err("asked for a malformed name".into()),
-    }
 }
 
 #[cfg(test)]

@@ -8,12 +8,12 @@ mod settings;
 use std::fmt;
 use std::sync::Arc;
 
-pub(crate) use self::address::own_addresses;
+pub(crate) use self::address::{own_addresses, unwrap_ipv4};
 pub use self::proxy::Proxy;
 pub use self::rule::{Host, ParseError, Rule};
 pub use self::settings::{Route, Settings, Shields};
 
-const HTTPS_PORT: u16 = 443;
+pub(crate) const HTTPS_PORT: u16 = 443;
 
 /// What one sandbox was given.
 #[derive(Clone, Debug, PartialEq, Eq)]

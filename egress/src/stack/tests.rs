@@ -11,7 +11,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
-use crate::{Egress, Event, GATEWAY, GUEST, Policy, Setup, Sink};
+use crate::{Admission, Authority, Egress, Event, GATEWAY, GUEST, Interception, Policy, Roots, Secret, Setup, Sink, Warden};
 
 #[derive(Default)]
 struct Seen {
@@ -30,6 +30,20 @@ impl Sink for Seen {
 
     fn is_behind(&self) -> bool {
         false
+    }
+}
+
+impl Warden for Seen {
+    fn secrets(&self) -> Arc<[Secret]> {
+        Arc::new([])
+    }
+
+    fn has_limit(&self) -> bool {
+        false
+    }
+
+    fn admit(self: Arc<Self>, _: String, _: caged_notation::Money) -> Admission {
+        Box::pin(std::future::pending())
     }
 }
 
@@ -85,6 +99,14 @@ impl Guest {
             hostname: "guest".into(),
             policy: Policy::None,
             settings: Arc::default(),
+            interception: Interception {
+                warden: seen.clone(),
+                authority: Authority::from_pem(Authority::generate().unwrap().as_bytes()).unwrap().into(),
+                roots: Roots::new(Vec::new()).into(),
+                model_hosts: Arc::default(),
+                prices: Arc::default(),
+                keep_prompts: false,
+            },
             capture: Some(std::fs::File::create("/dev/null").unwrap()),
             sink: seen.clone(),
         };

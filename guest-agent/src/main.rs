@@ -12,6 +12,7 @@ mod confine;
 mod job;
 mod network;
 mod recorder;
+mod roots;
 mod supervisor;
 mod sys;
 mod user;

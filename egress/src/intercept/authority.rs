@@ -14,7 +14,7 @@ use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::server::NoServerSessionStorage;
 
-use super::{H2, HTTP_1};
+use super::{H2, HTTP_1, crypto};
 use crate::Host;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -114,8 +114,7 @@ impl Authority {
         let key = KeyPair::generate()?;
         let chain = vec![params.signed_by(&key, &self.issuer)?.into()];
 
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let mut config = ServerConfig::builder_with_provider(provider)
+        let mut config = ServerConfig::builder_with_provider(crypto())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;

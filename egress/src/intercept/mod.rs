@@ -25,6 +25,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use caged_meter::{ModelHosts, Prices, Standing};
+use rustls::crypto::CryptoProvider;
 
 use self::allowance::Allowance;
 pub use self::authority::{Authority, AuthorityError};
@@ -91,6 +92,11 @@ impl Default for Allowances {
 /// How much a connection buffers in each place: little, once its guest has many.
 fn buffer_len(crowded: bool) -> u32 {
     if crowded { 32 << 10 } else { 256 << 10 }
+}
+
+fn crypto() -> Arc<CryptoProvider> {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is a small build")]
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 /// An error with its causes, which hyper's own text leaves out.

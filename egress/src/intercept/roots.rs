@@ -7,7 +7,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 use tokio_rustls::TlsConnector;
 
-use super::{H2, HTTP_1};
+use super::{H2, HTTP_1, crypto};
 
 /// The certificates that an intercepted host's own must lead to. They are parsed at first use.
 pub struct Roots {
@@ -36,8 +36,7 @@ impl Roots {
         let mut store = RootCertStore::empty();
         let roots = self.pem.iter().flat_map(|pem| CertificateDer::from_pem_slice(pem.as_bytes()));
         store.add_parsable_certificates(roots);
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let config = ClientConfig::builder_with_provider(provider)
+        let config = ClientConfig::builder_with_provider(crypto())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(store)
             .with_no_client_auth();

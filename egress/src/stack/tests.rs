@@ -104,7 +104,7 @@ impl Guest {
                 authority: Authority::from_pem(Authority::generate().unwrap().as_bytes()).unwrap().into(),
                 roots: Roots::new(Vec::new()).into(),
                 model_hosts: Arc::default(),
-                prices: Arc::default(),
+                prices: caged_meter::Prices::built_in(),
                 keep_prompts: false,
             },
             capture: Some(std::fs::File::create("/dev/null").unwrap()),

@@ -16,6 +16,12 @@ pub fn template(cache: &Cache) -> Result<Image> {
     Ok(cache.template("minimal", &reporter())?)
 }
 
+/// The image in which `tests/network` checks that each language's client trusts the proxy.
+pub fn clients(cache: &Cache) -> Result<Image> {
+    let packages = &["default-jre-headless", "nodejs", "python3-httpx", "python3-requests"];
+    Ok(cache.template_with("test-clients", packages, &reporter())?)
+}
+
 /// What a microVM boots, in the cache.
 pub struct Guest {
     cache: Cache,

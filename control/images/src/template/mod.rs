@@ -14,7 +14,7 @@ pub(crate) use self::table::{Choice, is_unsupported, names};
 use crate::build::{self, Shelf};
 use crate::error::Context;
 use crate::image::{self, Image, Settings};
-use crate::names::Name;
+use crate::names::{Binding, Name};
 use crate::{Cache, Error, Progress, cache, erofs, tools};
 
 /// Only bootstrapped templates are here. Pulled ones are images like any other.
@@ -52,6 +52,20 @@ impl Cache {
         let reason = "none was asked".into();
         let no_registry = Error::NoRegistry { name: choice.template.reference.into(), reason };
         self.fall_back(choice, no_registry, progress)
+    }
+
+    /// Builds the `minimal` template with more of Debian's `packages`, once, and calls it `name`.
+    pub fn template_with(
+        &self,
+        name: &'static str,
+        packages: &'static [&'static str],
+        progress: &dyn Fn(Progress<'_>),
+    ) -> Result<Image, Error> {
+        let recipe = || Recipe { release: table::DEBIAN_13, packages, excluded: &[] };
+        let template = Template { name, reference: name, recipe: Some(recipe()) };
+        let image = self.bootstrap(&template, &recipe(), progress)?;
+        let _shelf = Shelf::lock(&self.image_shelf(), progress)?;
+        self.bind(&Binding { name: Name::Given(name.into()), id: image.id().into() }).map(|()| image)
     }
 
     pub(crate) fn cached_choice(&self, choice: &Choice) -> Result<Option<Image>, Error> {

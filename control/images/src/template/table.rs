@@ -3,7 +3,7 @@
 use super::bootstrap::Recipe;
 
 const DEBIAN_12: &str = "bookworm";
-const DEBIAN_13: &str = "trixie";
+pub(super) const DEBIAN_13: &str = "trixie";
 
 pub(super) struct Template {
     pub(super) name: &'static str,

@@ -2,9 +2,13 @@
 
 #![expect(clippy::unwrap_used, reason = "a failed step fails the test")]
 
+mod bypass;
+mod metering;
 mod operator;
 mod policy;
+mod secrets;
 mod setup;
+mod site;
 mod transport;
 mod world;
 
@@ -48,6 +52,24 @@ suite! {
     transport::an_idle_connection_survives_a_pause_and_the_last_upload_a_destroy,
     transport::datagrams_go_both_ways_and_a_closed_port_says_so,
     transport::the_host_connects_to_a_guests_loopback,
+    secrets::a_credential_is_swapped_in_either_version_of_http,
+    secrets::anywhere_else_a_placeholder_stays_one,
+    secrets::a_server_that_echoes_gives_no_value_away,
+    secrets::bodies_stream_both_ways_until_the_policy_cuts_them,
+    secrets::trailers_and_a_websocket_pass,
+    secrets::a_request_for_another_host_is_refused_and_recorded,
+    secrets::a_server_with_a_bad_certificate_gets_nothing,
+    secrets::git_clones_many_refs_and_pushes_50_mb,
+    secrets::every_languages_client_trusts_the_proxy,
+    metering::each_event_arrives_before_the_next_is_sent,
+    metering::a_client_that_hangs_up_pays_for_the_whole_reply,
+    metering::a_client_that_stops_reading_delays_no_bill,
+    metering::a_call_that_its_sandbox_does_not_outlive_is_estimated,
+    metering::compressed_calls_are_read,
+    metering::refusals_are_in_each_providers_own_words,
+    metering::secrets_and_metering_work_behind_an_upstream_proxy,
+    bypass::no_other_way_leads_to_a_metered_host,
+    bypass::a_limit_closes_what_cannot_be_metered,
 }
 
 // The stack is the same, so these are the cases in which the device or the guest's kernel matters.
@@ -61,4 +83,6 @@ suite! {
     transport::an_idle_connection_survives_a_pause_and_the_last_upload_a_destroy,
     transport::datagrams_go_both_ways_and_a_closed_port_says_so,
     transport::the_host_connects_to_a_guests_loopback,
+    secrets::a_credential_is_swapped_in_either_version_of_http,
+    metering::each_event_arrives_before_the_next_is_sent,
 }

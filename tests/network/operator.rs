@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, TcpStream};
 use caged::{Isolation, Network};
 use caged_netns::PUBLIC;
 
-use crate::world::{Seen, World, denials, read_head, serve, serve_http, sh};
+use crate::world::{Seen, World, denials, read_head, serve, serve_http, sh, splice};
 
 pub async fn the_host_and_private_ranges_are_refused_unless_named(isolation: Isolation) {
     let config = "\u{feff}[egress]\r\nallow_private = ['127.0.0.1:81', 'loopback.test:82']\r\n\
@@ -65,11 +65,7 @@ pub async fn an_upstream_proxy_carries_all_but_its_exemptions(isolation: Isolati
         }
         let server = TcpStream::connect((PUBLIC, 80)).unwrap();
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
-        std::thread::scope(|scope| {
-            scope.spawn(|| std::io::copy(&mut &server, &mut &client));
-            let _ = std::io::copy(&mut &client, &mut &server);
-            server.shutdown(std::net::Shutdown::Both).unwrap();
-        });
+        splice(&client, &server);
     });
     let sandbox = world.sandbox(isolation).create().await.unwrap();
 

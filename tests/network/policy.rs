@@ -104,8 +104,9 @@ pub async fn an_allowlist_refuses_the_rest_without_a_lookup(isolation: Isolation
     ];
     assert_eq!(denials(&flows), refused.map(|target| format!("{target} allowlist")));
     assert!(flows.iter().any(|flow| flow["host"] == "txt.evil.test" && flow["allowed"] == false));
+    // The others are the metered hosts, with which an address is compared.
     assert!(
-        world.lookups.all().iter().all(|name| name == "a.good.test"),
+        world.lookups.all().iter().all(|name| name == "a.good.test" || !name.ends_with(".test")),
         "{:?}",
         world.lookups.all()
     );

@@ -14,7 +14,7 @@ const TOKEN: &str = "made-up-token";
 /// `x-access-token`, a colon and the token, in Base64.
 const AUTHORIZATION: &str = "Authorization: Basic eC1hY2Nlc3MtdG9rZW46bWFkZS11cC10b2tlbg==";
 
-fn run_in(folder: &Path, script: &str) {
+pub fn run_in(folder: &Path, script: &str) {
     let status = Command::new("sh").args(["-ec", script]).current_dir(folder).status();
     assert!(status.unwrap().success());
 }

@@ -14,6 +14,9 @@ use hickory_proto::rr::{RData, Record, RecordType};
 use serde_json::Value;
 use tempfile::TempDir;
 
+/// Where the providers of models are, and `alias.test`.
+pub const PROVIDER: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 7);
+
 /// What a server has seen.
 #[derive(Clone, Default)]
 pub struct Seen(Arc<Mutex<Vec<String>>>);
@@ -36,6 +39,15 @@ pub fn serve(address: impl Into<SocketAddr>, handle: impl Fn(TcpStream) + Clone 
             let handle = handle.clone();
             thread::spawn(move || handle(stream.unwrap()));
         }
+    });
+}
+
+/// Carries bytes both ways, until the client ends.
+pub fn splice(mut client: &TcpStream, mut server: &TcpStream) {
+    thread::scope(|scope| {
+        scope.spawn(move || std::io::copy(&mut server, &mut client));
+        let _ = std::io::copy(&mut client, &mut server);
+        let _ = server.shutdown(std::net::Shutdown::Both);
     });
 }
 
@@ -70,6 +82,7 @@ fn address_of(name: &str) -> Option<IpAddr> {
         "loopback.test" => Some(Ipv4Addr::LOCALHOST.into()),
         "mapped.test" => Some(Ipv4Addr::LOCALHOST.to_ipv6_mapped().into()),
         "own.test" => Some(OWN.into()),
+        _ if name == "alias.test" || !name.ends_with(".test") => Some(PROVIDER.into()),
         _ => Some(PUBLIC.into()),
     }
 }

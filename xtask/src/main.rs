@@ -38,7 +38,6 @@ fn main() -> ExitCode {
     let command = arguments.pop_front().unwrap_or_default();
     let result = match &*command.to_string_lossy() {
         "caged" => caged(&arguments),
-        "tmp" => cache::open().and_then(|c| cache::clients(&c)).map(drop),
         "lab" => lab(arguments),
         "test" => test::run(arguments),
         "bench" => bench(arguments),

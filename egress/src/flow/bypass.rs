@@ -25,7 +25,12 @@ const MAX_ADDRESSES: usize = 256;
 pub struct Providers(Mutex<HashMap<Host, (Instant, Vec<IpAddr>)>>);
 
 /// Judges TCP by the host that the guest asked for.
-pub fn judge_name(context: &Context, host: &Host, port: u16, report: &Report) -> Result<(), Denial> {
+pub fn judge_name(
+    context: &Context,
+    host: &Host,
+    port: u16,
+    report: &Report,
+) -> Result<(), Denial> {
     match context.interception.standing(host, Some(port)) {
         Some(Standing::Metered { port: metered, .. }) if metered != port => {
             Err(unmetered_route(format!("{host} is metered on port {metered} only")))
@@ -47,7 +52,12 @@ pub fn judge_dialect(context: &Context, host: &Host, port: u16, tls: bool) -> Re
 }
 
 /// Judges a name that a connection to another `host` has asked its server for.
-pub fn judge_claim(context: &Context, host: &Host, claim: &Host, report: &Report) -> Result<(), Denial> {
+pub fn judge_claim(
+    context: &Context,
+    host: &Host,
+    claim: &Host,
+    report: &Report,
+) -> Result<(), Denial> {
     match context.interception.standing(claim, None) {
         Some(Standing::Metered { .. }) => Err(unmetered_route(format!(
             "a connection to {host} asked for {claim}, which is metered; connect to it by name"
@@ -89,7 +99,12 @@ pub fn ignores_names(context: &Context, host: &Host, port: u16) -> bool {
 }
 
 /// Refuses a name that has led to a metered host's address. `dialled` may be the upstream proxy.
-pub async fn judge_alias(context: &Context, host: &Host, port: u16, dialled: SocketAddr) -> Result<(), Denial> {
+pub async fn judge_alias(
+    context: &Context,
+    host: &Host,
+    port: u16,
+    dialled: SocketAddr,
+) -> Result<(), Denial> {
     let settings = &context.settings;
     if settings.route(host, port).is_some() || settings.proxy_for(host, port, &[], &[]).is_none() {
         return judge_targets(context, host, dialled.port(), &[dialled.ip()]).await;
@@ -112,13 +127,20 @@ pub fn judge_udp(context: &Context, host: &Host, port: u16, report: &Report) -> 
 /// The name inside QUIC is not read, so under a limit any of it could be a call.
 pub fn judge_quic(context: &Context, port: u16) -> Result<(), Denial> {
     if port == HTTPS_PORT && context.interception.warden.has_limit() {
-        return Err(Denial::new("quic", "QUIC cannot be metered, and spending is limited; use TCP"));
+        return Err(Denial::new(
+            "quic",
+            "QUIC cannot be metered, and spending is limited; use TCP",
+        ));
     }
     Ok(())
 }
 
 /// Judges UDP by the address that it would go to.
-pub async fn judge_udp_target(context: &Context, host: &Host, target: SocketAddr) -> Result<(), Denial> {
+pub async fn judge_udp_target(
+    context: &Context,
+    host: &Host,
+    target: SocketAddr,
+) -> Result<(), Denial> {
     let is_quic = target.port() == HTTPS_PORT;
     if !is_quic && matches!(host, Host::Name(_)) {
         return Ok(());
@@ -127,11 +149,17 @@ pub async fn judge_udp_target(context: &Context, host: &Host, target: SocketAddr
     verdict.map_err(|denial| if is_quic { Denial { rule: "quic", ..denial } } else { denial })
 }
 
-async fn judge_targets(context: &Context, host: &Host, port: u16, targets: &[IpAddr]) -> Result<(), Denial> {
+async fn judge_targets(
+    context: &Context,
+    host: &Host,
+    port: u16,
+    targets: &[IpAddr],
+) -> Result<(), Denial> {
     let places = places(context, port);
     // Flows that come together wait for one round of lookups.
     let mut known = context.providers.0.lock().await;
-    let is_stale = |place: &&Host| known.get(place).is_none_or(|(at, _)| at.elapsed() > LOOK_UP_AGAIN_AFTER);
+    let is_stale =
+        |place: &&Host| known.get(place).is_none_or(|(at, _)| at.elapsed() > LOOK_UP_AGAIN_AFTER);
     let stale = places.iter().map(|(_, place)| place).filter(is_stale);
     let found = join_all(stale.map(async |place| (place, resolve(context, place).await))).await;
     for (place, mut addresses) in found {
@@ -144,7 +172,9 @@ async fn judge_targets(context: &Context, host: &Host, port: u16, targets: &[IpA
     let is_target = |address: &IpAddr| targets.iter().any(|&it| unwrap_ipv4(it) == *address);
     let is_at = |place: &Host| known.get(place).is_some_and(|(_, all)| all.iter().any(is_target));
     places.iter().find(|(_, place)| is_at(place)).map_or(Ok(()), |(name, _)| {
-        Err(unmetered_route(format!("{host} leads to {name}, which is metered; connect to it by name")))
+        Err(unmetered_route(format!(
+            "{host} leads to {name}, which is metered; connect to it by name"
+        )))
     })
 }
 
@@ -156,7 +186,8 @@ fn places(context: &Context, port: u16) -> Vec<(Host, Host)> {
     let names = context.interception.model_hosts.metered_names().filter_map(Host::parse);
     let direct = names.filter(|name| is_metered(name, port)).map(|name| (name.clone(), name));
     let routes = context.settings.routes.iter();
-    let routed = routes.filter(|route| route.to.1 == port && is_metered(&route.from.0, route.from.1));
+    let routed =
+        routes.filter(|route| route.to.1 == port && is_metered(&route.from.0, route.from.1));
     direct.chain(routed.map(|route| (route.from.0.clone(), route.to.0.clone()))).collect()
 }
 
@@ -165,7 +196,12 @@ async fn resolve(context: &Context, host: &Host) -> Vec<IpAddr> {
     let is_proxied = context.settings.proxy.is_some();
     let patience = if is_proxied { LOOKUP_PATIENCE_BEHIND_PROXY } else { Duration::MAX };
     let found = timeout(patience, context.resolver.addresses(host)).await;
-    found.iter().flatten().flat_map(|addresses| addresses.iter().copied()).map(unwrap_ipv4).collect()
+    found
+        .iter()
+        .flatten()
+        .flat_map(|addresses| addresses.iter().copied())
+        .map(unwrap_ipv4)
+        .collect()
 }
 
 fn let_unmetered(context: &Context, host: &Host, report: &Report) -> Result<(), Denial> {

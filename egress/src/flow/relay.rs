@@ -8,10 +8,10 @@ use rustix::net::{Shutdown, shutdown, sockopt};
 use tokio::net::TcpStream;
 
 use super::{Stop, bypass};
-use crate::{Context, Host};
 use crate::event::Report;
 use crate::inspect::Inspector;
 use crate::stack::Stream;
+use crate::{Context, Host};
 
 /// How long what a server sent before its reset may wait for the guest.
 const RESET_PATIENCE: Duration = Duration::from_secs(5);

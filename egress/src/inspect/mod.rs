@@ -145,7 +145,11 @@ enum Progress {
 }
 
 /// rustls joins the records, and bounds their size.
-fn read_hello(acceptor: &mut Acceptor, mut bytes: &[u8], claims: &mut Claims) -> Result<Progress, String> {
+fn read_hello(
+    acceptor: &mut Acceptor,
+    mut bytes: &[u8],
+    claims: &mut Claims,
+) -> Result<Progress, String> {
     let unreadable = || "began a TLS handshake that cannot be read".to_owned();
     while !bytes.is_empty() {
         acceptor.read_tls(&mut bytes).map_err(|_| unreadable())?;

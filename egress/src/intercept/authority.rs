@@ -83,7 +83,8 @@ impl Authority {
         now: SystemTime,
     ) -> Result<Arc<ServerConfig>, AuthorityError> {
         let leaves = || self.leaves.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_fresh = |leaf: &&Leaf| now.duration_since(leaf.made).is_ok_and(|it| it < RENEW_AFTER);
+        let is_fresh =
+            |leaf: &&Leaf| now.duration_since(leaf.made).is_ok_and(|it| it < RENEW_AFTER);
         if let Some(leaf) = leaves().get(host).filter(is_fresh) {
             return Ok(Arc::clone(&leaf.config));
         }

@@ -54,7 +54,8 @@ pub async fn make(
     let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
     let (prices, keep) = (Arc::clone(&interception.prices), interception.keep_prompts);
     let today = jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::now()).date();
-    let (exchange, replacement) = Exchange::begin(format, target, None, &body, prices, today, keep)?;
+    let (exchange, replacement) =
+        Exchange::begin(format, target, None, &body, prices, today, keep)?;
     // The provider gets the very bytes that the meter has read.
     let body = Bytes::from(replacement.unwrap_or(body));
     head.headers.remove(CONTENT_ENCODING);
@@ -62,7 +63,8 @@ pub async fn make(
 
     let warden = Arc::clone(&interception.warden);
     let admission = warden.admit(session.target.host.to_string(), exchange.worst_cost()).await;
-    let ticket = admission.map_err(|denial| Problem::Refused(StatusCode::PAYMENT_REQUIRED, denial))?;
+    let ticket =
+        admission.map_err(|denial| Problem::Refused(StatusCode::PAYMENT_REQUIRED, denial))?;
     let line = session.line().await?;
     let swapped = session.swap(&mut head)?;
 
@@ -77,15 +79,21 @@ pub async fn make(
 }
 
 /// Decodes as it reads, so that the allowance counts what the body grows to.
-async fn read(session: &Session, head: &Parts, mut body: Incoming) -> Result<(Vec<u8>, Share), Problem> {
+async fn read(
+    session: &Session,
+    head: &Parts,
+    mut body: Incoming,
+) -> Result<(Vec<u8>, Share), Problem> {
     let busy = || Problem::busy("bytes");
     let mut decoder = response::decoder_for(&head.headers).map_err(|_| Refusal::Encoding)?;
-    let (mut whole, mut held) = (Vec::new(), session.context.allowances.bytes.take(0).ok_or_else(busy)?);
+    let (mut whole, mut held) =
+        (Vec::new(), session.context.allowances.bytes.take(0).ok_or_else(busy)?);
     if body.size_hint().lower() > MAX_REQUEST_BYTES as u64 {
         return Err(Refusal::TooLarge.into());
     }
     while let Some(frame) = body.frame().await {
-        let broke_off = |error| Problem::Failed(format!("the request broke off: {}", explain(&error)));
+        let broke_off =
+            |error| Problem::Failed(format!("the request broke off: {}", explain(&error)));
         let Ok(data) = frame.map_err(broke_off)?.into_data() else { continue };
         let data = decoder.push(data).map_err(|error| match error.kind() {
             std::io::ErrorKind::FileTooLarge => Refusal::TooLarge,
@@ -107,7 +115,8 @@ async fn follow(
     mut client: oneshot::Sender<Result<Response<Body>, Problem>>,
 ) {
     // Sending to a client that has gone fails, and changes nothing.
-    let (head, mut body) = match patiently(client.closed(), send(session, admitted, &mut tab)).await {
+    let (head, mut body) = match patiently(client.closed(), send(session, admitted, &mut tab)).await
+    {
         Ok(response) => response.into_parts(),
         Err(reason) => {
             tab.settle(Some(reason.clone()));
@@ -123,7 +132,11 @@ async fn follow(
     queue.end(ended);
 }
 
-async fn send(session: &Session, admitted: Admitted, tab: &mut Tab) -> Result<Response<Screened>, String> {
+async fn send(
+    session: &Session,
+    admitted: Admitted,
+    tab: &mut Tab,
+) -> Result<Response<Screened>, String> {
     let Admitted { line, head, body, swapped: Swapped { mask, .. }, slot } = admitted;
     let (began, body) = (Instant::now(), Box::pin(Full::new(body).map_err(Into::into)));
     let response = session.upstream.send(line, &session.target, head, body).await;

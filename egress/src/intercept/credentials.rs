@@ -62,8 +62,10 @@ pub fn swap(head: &mut Parts, secrets: &[&Secret], in_query: bool) -> Result<Swa
         }
     }
     if let Some(query) = head.uri.query().filter(|_| in_query) {
-        let pairs: Vec<_> =
-            query.split('&').map(|pair| swap.key_pair(pair).unwrap_or_else(|| pair.into())).collect();
+        let pairs: Vec<_> = query
+            .split('&')
+            .map(|pair| swap.key_pair(pair).unwrap_or_else(|| pair.into()))
+            .collect();
         let target = format!("{}?{}", head.uri.path(), pairs.join("&"));
         head.uri = target.try_into().map_err(|_| Unsendable)?;
     }

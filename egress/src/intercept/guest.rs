@@ -51,7 +51,11 @@ pub async fn serve(
         };
         let upstream = Upstream::new(links.spawner(), is_h2);
         let session = Rc::new(Session::new(context, target, report, upstream, calls.spawner()));
-        if is_h2 { serve_h2(io, &session).await? } else { serve_h1(io, &session).await? }
+        if is_h2 {
+            serve_h2(io, &session).await?
+        } else {
+            serve_h1(io, &session).await?
+        }
         refusal::linger(&guest).await;
         Ok(())
     };

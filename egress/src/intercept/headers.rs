@@ -22,24 +22,32 @@ const HOP_BY_HOP: [&str; 8] = [
 /// Requires that a request names the connection's own host, and nothing else.
 pub fn judge(head: &Parts, host: &Host, port: u16) -> Result<(), Denial> {
     // One would open a tunnel that is not read, and the other repeats the credentials.
-    if [Method::CONNECT, Method::TRACE].iter().any(|it| it.as_str().eq_ignore_ascii_case(head.method.as_str())) {
+    if [Method::CONNECT, Method::TRACE]
+        .iter()
+        .any(|it| it.as_str().eq_ignore_ascii_case(head.method.as_str()))
+    {
         return Err(Denial::new("method", format!("{} is not passed on to {host}", head.method)));
     }
-    let mismatch = |what: &str| Denial::new("name_mismatch", format!("a connection to {host} {what}"));
-    let fields = head.headers.get_all(header::HOST).iter().map(|it| it.to_str().unwrap_or_default());
+    let mismatch =
+        |what: &str| Denial::new("name_mismatch", format!("a connection to {host} {what}"));
+    let fields =
+        head.headers.get_all(header::HOST).iter().map(|it| it.to_str().unwrap_or_default());
     let mut claims = fields.chain(head.uri.authority().map(|it| it.as_str())).peekable();
     claims.peek().ok_or_else(|| mismatch("named no host in an HTTP request"))?;
     claims.try_for_each(|claim| match Host::parse_with_port(claim) {
         None => Err(mismatch("asked for a malformed name")),
         Some((claimed, _)) if claimed != *host => Err(mismatch(&format!("asked for {claimed}"))),
-        Some((_, Some(other))) if other != port => Err(mismatch(&format!("asked for port {other}"))),
+        Some((_, Some(other))) if other != port => {
+            Err(mismatch(&format!("asked for port {other}")))
+        }
         Some(_) => Ok(()),
     })
 }
 
 /// The items of a header that is a list.
 pub fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
-    let items = headers.get_all(name).into_iter().flat_map(|it| it.as_bytes().split(|&b| b == b','));
+    let items =
+        headers.get_all(name).into_iter().flat_map(|it| it.as_bytes().split(|&b| b == b','));
     items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
 }
 
@@ -79,7 +87,8 @@ fn drop_hop_by_hop(headers: &mut HeaderMap) {
     if headers.contains_key(header::TRANSFER_ENCODING) {
         headers.remove(header::CONTENT_LENGTH);
     }
-    let named: Vec<_> = items(headers, header::CONNECTION).flat_map(HeaderName::from_bytes).collect();
+    let named: Vec<_> =
+        items(headers, header::CONNECTION).flat_map(HeaderName::from_bytes).collect();
     for name in named.into_iter().chain(HOP_BY_HOP.map(HeaderName::from_static)) {
         headers.remove(name);
     }
@@ -88,14 +97,19 @@ fn drop_hop_by_hop(headers: &mut HeaderMap) {
 /// Names the server as HTTP/2 does. The name is ours, so that no spelling of the guest's gets there.
 pub fn address_h2(head: &mut Parts, authority: &str) -> Result<(), hyper::http::Error> {
     let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
-    head.uri = Uri::builder().scheme("https").authority(authority).path_and_query(target).build()?;
+    head.uri =
+        Uri::builder().scheme("https").authority(authority).path_and_query(target).build()?;
     head.version = Version::HTTP_2;
     head.headers.remove(header::HOST);
     Ok(())
 }
 
 /// The same for HTTP/1.1, which also frames a body and joins cookies differently.
-pub fn address_h1(head: &mut Parts, authority: &str, body: &impl Body) -> Result<(), hyper::http::Error> {
+pub fn address_h1(
+    head: &mut Parts,
+    authority: &str,
+    body: &impl Body,
+) -> Result<(), hyper::http::Error> {
     let headers = &mut head.headers;
     head.version = Version::HTTP_11;
     headers.insert(header::HOST, authority.try_into()?);
@@ -103,7 +117,8 @@ pub fn address_h1(head: &mut Parts, authority: &str, body: &impl Body) -> Result
     if is_unsized && !headers.contains_key(header::CONTENT_LENGTH) {
         headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
     }
-    let cookies: Vec<_> = headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    let cookies: Vec<_> =
+        headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();
     if cookies.len() > 1 {
         headers.insert(header::COOKIE, cookies.join(&b"; "[..]).try_into()?);
     }
@@ -164,12 +179,10 @@ mod tests {
         let mut head = head("GET", "https://A.test/x?y", &headers);
         clean_request(&mut head);
         address_h1(&mut head, "a.test", &String::new()).unwrap();
-        let mut sent: Vec<_> = head.headers.iter().map(|(name, it)| format!("{name} {it:?}")).collect();
+        let mut sent: Vec<_> =
+            head.headers.iter().map(|(name, it)| format!("{name} {it:?}")).collect();
         sent.sort();
         assert_eq!(head.uri, "/x?y");
-        assert_eq!(
-            sent.join(" "),
-            r#"accept-encoding "identity" cookie "a=1; b=2" host "a.test""#
-        );
+        assert_eq!(sent.join(" "), r#"accept-encoding "identity" cookie "a=1; b=2" host "a.test""#);
     }
 }

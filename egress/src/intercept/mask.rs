@@ -46,7 +46,8 @@ impl Mask {
 
     /// Takes a stream's next bytes, and returns those that can go on.
     pub fn push(&mut self, chunk: Bytes) -> Bytes {
-        let bytes = if self.held.is_empty() { chunk } else { [&self.held[..], &chunk].concat().into() };
+        let bytes =
+            if self.held.is_empty() { chunk } else { [&self.held[..], &chunk].concat().into() };
         let certain = bytes.len() - self.undecided(&bytes);
         self.release(&bytes, certain)
     }

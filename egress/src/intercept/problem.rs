@@ -50,7 +50,9 @@ impl Problem {
             }
         };
         let (kind, body) = match provider {
-            Some(provider) => ("application/json", shaped(provider, status, rule, &message).to_string()),
+            Some(provider) => {
+                ("application/json", shaped(provider, status, rule, &message).to_string())
+            }
             None => ("text/plain; charset=utf-8", message + "\n"),
         };
         let body = Full::new(Bytes::from(body)).map_err(Into::into);

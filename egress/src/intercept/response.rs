@@ -47,7 +47,9 @@ pub fn screen(
 ) -> Result<Response<Screened>, Unreadable> {
     let (mut head, body) = response.into_parts();
     // hyper undoes no other, and the header does not go on.
-    if headers::items(&head.headers, TRANSFER_ENCODING).any(|it| !it.eq_ignore_ascii_case(b"chunked")) {
+    if headers::items(&head.headers, TRANSFER_ENCODING)
+        .any(|it| !it.eq_ignore_ascii_case(b"chunked"))
+    {
         return Err(Unreadable);
     }
     let decoder = match decoder_for(&head.headers) {
@@ -79,7 +81,10 @@ pub fn decoder_for(headers: &HeaderMap) -> io::Result<Decoder> {
 }
 
 impl Screened {
-    fn poll_screened(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
+    fn poll_screened(
+        &mut self,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
         loop {
             if let Some(trailers) = &mut self.end {
                 return Poll::Ready(Ok(trailers.take().map(Frame::trailers)));

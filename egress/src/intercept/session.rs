@@ -39,7 +39,11 @@ pub struct Target {
 impl Target {
     pub fn authority(&self) -> String {
         let Self { host, port, tls, .. } = self;
-        if *port == if *tls { 443 } else { 80 } { host.to_string() } else { format!("{host}:{port}") }
+        if *port == if *tls { 443 } else { 80 } {
+            host.to_string()
+        } else {
+            format!("{host}:{port}")
+        }
     }
 
     fn is_within(&self, binding: &Binding) -> bool {
@@ -93,14 +97,19 @@ impl Session {
         })
     }
 
-    async fn pass_on(self: &Rc<Self>, request: Request<Incoming>) -> Result<Response<Body>, Problem> {
+    async fn pass_on(
+        self: &Rc<Self>,
+        request: Request<Incoming>,
+    ) -> Result<Response<Body>, Problem> {
         let (mut head, body) = request.into_parts();
         let Target { host, port, .. } = &self.target;
         headers::judge(&head, host, *port)?;
         bypass::judge_name(&self.context, host, *port, &self.report)?;
-        let is_websocket = head.version == Version::HTTP_11 && headers::names_websocket(&head.headers);
+        let is_websocket =
+            head.version == Version::HTTP_11 && headers::names_websocket(&head.headers);
         let format = self.format(&mut head, is_websocket)?;
-        let slot = self.context.allowances.requests.take(1).ok_or_else(|| Problem::busy("requests"))?;
+        let slot =
+            self.context.allowances.requests.take(1).ok_or_else(|| Problem::busy("requests"))?;
         headers::clean_request(&mut head);
         if let Some(format) = format {
             return call::make(self, format, head, body, slot).await;
@@ -147,7 +156,8 @@ impl Session {
     /// This comes last, so that a secret which was withdrawn while a call waited stays here.
     pub fn swap(&self, head: &mut Parts) -> Result<Swapped, Problem> {
         let secrets = self.context.interception.warden.secrets();
-        let bound = secrets.iter().filter(|it| it.bindings.iter().any(|it| self.target.is_within(it)));
+        let bound =
+            secrets.iter().filter(|it| it.bindings.iter().any(|it| self.target.is_within(it)));
         // Elsewhere, `key` is as likely to name something that is stored.
         let in_query =
             self.provider.is_some() || self.target.host.to_string().ends_with(".googleapis.com");
@@ -155,7 +165,11 @@ impl Session {
             .map_err(|error| Problem::Failed(error.to_string()))
     }
 
-    async fn switch(&self, mut response: Response<Incoming>, mask: Mask) -> Result<Response<Body>, Problem> {
+    async fn switch(
+        &self,
+        mut response: Response<Incoming>,
+        mask: Mask,
+    ) -> Result<Response<Body>, Problem> {
         let server = hyper::upgrade::on(&mut response).await;
         let server = server.map_err(|error| Problem::Failed(explain(&error)))?;
         let (mut head, body) = response.into_parts();

@@ -70,7 +70,11 @@ impl Upstream {
         if !self.offer_h2.get() {
             drop(shared);
             let idle = self.idle.take().filter(http1::SendRequest::is_ready);
-            return if let Some(idle) = idle { Ok(Line::H1(idle)) } else { self.open(session).await };
+            return if let Some(idle) = idle {
+                Ok(Line::H1(idle))
+            } else {
+                self.open(session).await
+            };
         }
         if let Some(sender) = shared.clone().filter(|sender| !sender.is_closed()) {
             return Ok(Line::H2(sender));
@@ -100,7 +104,9 @@ impl Upstream {
                 let response = sender.try_send_request(Request::from_parts(head, body)).await?;
                 let idle = Rc::clone(&self.idle);
                 // It is ready again when the response has been read.
-                self.links.spawn(async move { sender.ready().await.map(|()| idle.replace(Some(sender))) });
+                self.links.spawn(async move {
+                    sender.ready().await.map(|()| idle.replace(Some(sender)))
+                });
                 Ok(response)
             }
         }
@@ -137,7 +143,8 @@ impl Upstream {
             let mut builder = http2::Builder::new(self.links.clone());
             builder.initial_stream_window_size(len * 8).initial_connection_window_size(len * 16);
             builder.max_send_buf_size(len as usize).max_header_list_size(MAX_HEAD_BYTES);
-            let (sender, link) = builder.handshake(TokioIo::new(io)).await.map_err(io::Error::other)?;
+            let (sender, link) =
+                builder.handshake(TokioIo::new(io)).await.map_err(io::Error::other)?;
             self.links.spawn(link);
             return Ok(Line::H2(sender));
         }

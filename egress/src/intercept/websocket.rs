@@ -30,7 +30,9 @@ pub async fn screen(
 ) -> io::Result<()> {
     loop {
         let first = match server.read_u8().await {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return guest.shutdown().await,
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                return guest.shutdown().await;
+            }
             first => first?,
         };
         let mut left = match server.read_u8().await? {
@@ -85,7 +87,8 @@ mod tests {
     #[tokio::test]
     async fn a_value_is_masked_across_fragments_and_a_message_ends_whole() {
         let sent = [frame(TEXT, b"a sec"), frame(FINAL | PING, b"secret"), frame(FINAL, b"ret s")];
-        let passed = [frame(TEXT, b"a "), frame(FINAL | PING, b"******"), frame(FINAL, b"****** s")];
+        let passed =
+            [frame(TEXT, b"a "), frame(FINAL | PING, b"******"), frame(FINAL, b"****** s")];
         assert_eq!(screened(&sent).await.unwrap(), passed.concat());
     }
 

@@ -11,7 +11,10 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
-use crate::{Admission, Authority, Egress, Event, GATEWAY, GUEST, Interception, Policy, Roots, Secret, Setup, Sink, Warden};
+use crate::{
+    Admission, Authority, Egress, Event, GATEWAY, GUEST, Interception, Policy, Roots, Secret,
+    Setup, Sink, Warden,
+};
 
 #[derive(Default)]
 struct Seen {
@@ -101,7 +104,9 @@ impl Guest {
             settings: Arc::default(),
             interception: Interception {
                 warden: seen.clone(),
-                authority: Authority::from_pem(Authority::generate().unwrap().as_bytes()).unwrap().into(),
+                authority: Authority::from_pem(Authority::generate().unwrap().as_bytes())
+                    .unwrap()
+                    .into(),
                 roots: Roots::new(Vec::new()).into(),
                 model_hosts: Arc::default(),
                 prices: caged_meter::Prices::built_in(),

@@ -28,7 +28,8 @@ const DIGEST_LEN: usize = 20;
 const DIGEST_START: &[u8] = b"\0c\0h\0a\0n\0g\0e\0i\0tMighty Aphrodite";
 
 /// In PKCS #12, the identifier of an X.509 certificate, and the start of the value after it.
-const CERTIFICATE_BAG: [u8; 14] = [6, 10, 0x2a, 0x86, 0x48, 0x86, 0xf7, 13, 1, 9, 22, 1, 0xa0, 0x82];
+const CERTIFICATE_BAG: [u8; 14] =
+    [6, 10, 0x2a, 0x86, 0x48, 0x86, 0xf7, 13, 1, 9, 22, 1, 0xa0, 0x82];
 
 /// A store that cannot be read or written stays as it is: Java then fails, and nothing else.
 pub fn add(roots: &[String]) {
@@ -77,7 +78,9 @@ fn with_roots(store: &[u8], roots: impl Iterator<Item = Vec<u8>>) -> Option<Vec<
 
     let count = count.checked_add(added.len().try_into().ok()?)?;
     let mut grown = [&JKS[..], &count.to_be_bytes(), entries].concat();
-    let text = |text: &str| Some([&u16::try_from(text.len()).ok()?.to_be_bytes(), text.as_bytes()].concat());
+    let text = |text: &str| {
+        Some([&u16::try_from(text.len()).ok()?.to_be_bytes(), text.as_bytes()].concat())
+    };
     for root in added {
         grown.extend(TRUSTED_CERTIFICATE.to_be_bytes());
         grown.extend(text(&super::name_of(&root))?);
@@ -98,7 +101,8 @@ fn digest_of(content: &[u8]) -> [u8; DIGEST_LEN] {
 /// Since Java 18 the store is PKCS #12 without a password, in which certificates lie open.
 fn certificates_in_pkcs12(store: &[u8]) -> Option<Vec<Vec<u8>>> {
     let certificate_at = |bag: usize| {
-        let [_, _, 4, 0x82, high, low, rest @ ..] = store.get(bag + CERTIFICATE_BAG.len()..)? else {
+        let [_, _, 4, 0x82, high, low, rest @ ..] = store.get(bag + CERTIFICATE_BAG.len()..)?
+        else {
             return None;
         };
         Some(rest.get(..u16::from_be_bytes([*high, *low]).into())?.to_vec())

@@ -39,7 +39,11 @@ pub fn add(roots: &[String]) -> io::Result<()> {
         }
         replace(TRUST_STORE, &(store + &extra.concat()))?;
         let (shared, own) = extra.split_at(extra.len().saturating_sub(OWN_FILES));
-        [&*shared.concat()].iter().chain(own).filter(|pem| !pem.is_empty()).try_for_each(|pem| keep(pem))?;
+        [&*shared.concat()]
+            .iter()
+            .chain(own)
+            .filter(|pem| !pem.is_empty())
+            .try_for_each(|pem| keep(pem))?;
     }
     java::add(roots);
     Ok(())

@@ -65,7 +65,8 @@ impl Cache {
         let template = Template { name, reference: name, recipe: Some(recipe()) };
         let image = self.bootstrap(&template, &recipe(), progress)?;
         let _shelf = Shelf::lock(&self.image_shelf(), progress)?;
-        self.bind(&Binding { name: Name::Given(name.into()), id: image.id().into() }).map(|()| image)
+        self.bind(&Binding { name: Name::Given(name.into()), id: image.id().into() })
+            .map(|()| image)
     }
 
     pub(crate) fn cached_choice(&self, choice: &Choice) -> Result<Option<Image>, Error> {

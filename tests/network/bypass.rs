@@ -80,7 +80,8 @@ pub async fn a_limit_closes_what_cannot_be_metered(isolation: Isolation) {
     let sandbox = world.sandbox(isolation).create().await.unwrap();
     let script = r#"$s = tcp('api.groq.com:80'); do { print $s "GET / HTTP/1.1\r\nHost: api.groq.com\r\n\r\n";
         $r = ''; 1 while $r !~ /com/ and sysread $s, $r, 999; print $r =~ /com/ ? "open\n" : "closed\n" } while <STDIN>"#;
-    let mut client = sandbox.command("perl").args(["-e", &with_prelude(script)]).spawn().await.unwrap();
+    let mut client =
+        sandbox.command("perl").args(["-e", &with_prelude(script)]).spawn().await.unwrap();
     let mut lines = BufReader::new(client.stdout.take().unwrap()).lines();
     assert_eq!(lines.next_line().await.unwrap().unwrap(), "open");
     assert_eq!(sh(&sandbox, "curl -sS api.mistral.ai").await, "Host: api.mistral.ai\n");
@@ -97,7 +98,11 @@ pub async fn a_limit_closes_what_cannot_be_metered(isolation: Isolation) {
     assert_eq!(Vec::from_iter(marked.map(|flow| &flow["host"])), ["api.mistral.ai"]);
     assert_eq!(
         denials(&flows),
-        ["api.groq.com:80 unmeterable_host", "api.mistral.ai:80 unmeterable_host", "web.test:443 quic"]
+        [
+            "api.groq.com:80 unmeterable_host",
+            "api.mistral.ai:80 unmeterable_host",
+            "web.test:443 quic"
+        ]
     );
     assert_eq!(requests.all().len(), 2);
 }

@@ -23,7 +23,8 @@ async fn world_with(
 ) -> (World, Server) {
     let model = Server::https(KEY, script).unwrap();
     let routes = hosts.iter().map(|host| format!("'{host}:443' = '{}'\n", model.address()));
-    let world = trusting(&model, &format!("[egress.routes]\n{}", String::from_iter(routes)), "").await;
+    let world =
+        trusting(&model, &format!("[egress.routes]\n{}", String::from_iter(routes)), "").await;
     (world, model)
 }
 
@@ -85,7 +86,8 @@ pub async fn a_client_that_hangs_up_pays_for_the_whole_reply(isolation: Isolatio
     let (world, _model) = world_with(&["api.anthropic.com"], move |it| scripts[it.turn](it)).await;
     let sandbox = start(&world, isolation).await;
     for (done, (version, step)) in ["1.1", "2"].into_iter().zip(steps).enumerate() {
-        let mut client = sandbox.shell(format!("exec {CALL} --http{version}")).spawn().await.unwrap();
+        let mut client =
+            sandbox.shell(format!("exec {CALL} --http{version}")).spawn().await.unwrap();
         let mut lines = BufReader::new(client.stdout.take().unwrap()).lines();
         assert_eq!(lines.next_line().await.unwrap().unwrap(), "event: message_start");
         client.kill().await.unwrap();
@@ -99,14 +101,17 @@ pub async fn a_client_that_hangs_up_pays_for_the_whole_reply(isolation: Isolatio
 }
 
 pub async fn a_client_that_stops_reading_delays_no_bill(isolation: Isolation) {
-    let script = |_: &Request| Reply::text(("x".repeat(50_000) + " ").repeat(400)).tokens(1000, 100);
+    let script =
+        |_: &Request| Reply::text(("x".repeat(50_000) + " ").repeat(400)).tokens(1000, 100);
     let (world, _model) = world_with(&["api.anthropic.com"], script).await;
     let sandbox = start(&world, isolation).await;
-    let slow = format!("{CALL} --http1.1 | {{ until test -e /tmp/go; do sleep 0.05; done; tail -n 3; }}");
-    let client = tokio::spawn(sandbox.shell(slow).output());
-    assert_eq!(calls(&world, &sandbox, 1).await[0]["cost"], 0.003);
-    sh(&sandbox, "touch /tmp/go").await;
-    assert!(client.await.unwrap().unwrap().stdout.starts_with(b"event: message_stop"));
+    let slow =
+        format!("{CALL} --http1.1 | {{ until test -e /tmp/go; do sleep 0.05; done; tail -n 3; }}");
+    let (output, _) = tokio::join!(sandbox.shell(slow).output(), async {
+        assert_eq!(calls(&world, &sandbox, 1).await[0]["cost"], 0.003);
+        sh(&sandbox, "touch /tmp/go").await
+    });
+    assert!(output.unwrap().stdout.starts_with(b"event: message_stop"));
 }
 
 pub async fn a_call_that_its_sandbox_does_not_outlive_is_estimated(isolation: Isolation) {
@@ -127,12 +132,15 @@ pub async fn compressed_calls_are_read(isolation: Isolation) {
     let (world, model) = world_with(&["api.anthropic.com"], script).await;
     let sandbox = start(&world, isolation).await;
     let (curl, body) = CALL.split_once("-d ").unwrap();
-    let packed = format!("echo {body} | gzip | {curl} -H 'Content-Encoding: gzip' --data-binary @-");
+    let packed =
+        format!("echo {body} | gzip | {curl} -H 'Content-Encoding: gzip' --data-binary @-");
     assert!(sh(&sandbox, &packed).await.contains("unpacked"));
     assert_eq!(model.calls()[0].model(), "claude-sonnet-5-5");
     assert_eq!(calls(&world, &sandbox, 1).await[0]["cost"], 0.1184415);
 
-    let bomb = format!("head -c 70000000 /dev/zero | gzip | {curl} -H 'Content-Encoding: gzip' --data-binary @-");
+    let bomb = format!(
+        "head -c 70000000 /dev/zero | gzip | {curl} -H 'Content-Encoding: gzip' --data-binary @-"
+    );
     assert!(sh(&sandbox, &bomb).await.contains("the request is over 64 MiB"));
     assert_eq!(model.calls().len(), 1);
 }
@@ -143,16 +151,32 @@ pub async fn refusals_are_in_each_providers_own_words(isolation: Isolation) {
     let sandbox = start(&world, isolation).await;
     let websocket = "/v1/responses -H 'Connection: Upgrade' -H 'Upgrade: websocket'";
     let cases = [
-        (hosts[0], "/v1/messages/batches -d {}", 403, "unmetered_path", "/error/type", "permission_error"),
+        (
+            hosts[0],
+            "/v1/messages/batches -d {}",
+            403,
+            "unmetered_path",
+            "/error/type",
+            "permission_error",
+        ),
         (hosts[0], "/v1/messages -d '{'", 400, "unmetered_request", "/type", "error"),
         (hosts[1], websocket, 426, "websocket", "/error/code", "websocket"),
-        (hosts[2], "/v1beta/batches?key=private", 403, "unmetered_path", "/error/status", "PERMISSION_DENIED"),
+        (
+            hosts[2],
+            "/v1beta/batches?key=private",
+            403,
+            "unmetered_path",
+            "/error/status",
+            "PERMISSION_DENIED",
+        ),
     ];
     for (host, rest, status, rule, field, value) in cases {
         let answer = sh(&sandbox, &format!("curl -sSi --http1.1 https://{host}{rest}")).await;
         let (head, body) = answer.split_once("\r\n\r\n").unwrap();
         assert!(head.starts_with(&format!("HTTP/1.1 {status}")), "{answer}");
-        assert!(head.contains(&format!("Caged-Rule: {rule}")) && head.contains("X-Should-Retry: false"));
+        assert!(
+            head.contains(&format!("Caged-Rule: {rule}")) && head.contains("X-Should-Retry: false")
+        );
         assert_eq!(serde_json::from_str::<Value>(body).unwrap().pointer(field).unwrap(), value);
     }
     let flows = world.flows(&sandbox).await;

@@ -32,9 +32,14 @@ fn masked() -> String {
 pub async fn a_credential_is_swapped_in_either_version_of_http(isolation: Isolation) {
     let (world, site) = world_with(&["api.test", "old.test"]).await;
     let sandbox = start(&world, isolation).await;
-    let cases = [("1.1", "api.test", "HTTP/1.1"), ("2", "api.test", "HTTP/2.0"), ("2", "old.test", "HTTP/1.1")];
+    let cases = [
+        ("1.1", "api.test", "HTTP/1.1"),
+        ("2", "api.test", "HTTP/2.0"),
+        ("2", "old.test", "HTTP/1.1"),
+    ];
     for (done, (version, host, upstream)) in cases.into_iter().enumerate() {
-        let twice = format!("-w ' via %{{http_version}}\\n' -d body https://{host}/a https://{host}/b");
+        let twice =
+            format!("-w ' via %{{http_version}}\\n' -d body https://{host}/a https://{host}/b");
         let answers = sh(&sandbox, &format!("{BEARER} --http{version} {twice}")).await;
         assert_eq!(answers.matches(&format!("body via {version}\n")).count(), 2, "{answers}");
         for request in &site.requests.all()[done * 2..] {
@@ -49,7 +54,9 @@ pub async fn a_credential_is_swapped_in_either_version_of_http(isolation: Isolat
     for flow in flows {
         assert!(flow["intercepted"] == true && flow["allowed"] == true, "{flow}");
         assert!(flow["error"].is_null() && flow["address"] == "198.51.100.1:443", "{flow}");
-        assert!(flow["bytes_sent"].as_u64() > Some(500) && flow["bytes_received"].as_u64() > Some(500));
+        assert!(
+            flow["bytes_sent"].as_u64() > Some(500) && flow["bytes_received"].as_u64() > Some(500)
+        );
     }
 }
 
@@ -70,7 +77,8 @@ pub async fn anywhere_else_a_placeholder_stays_one(isolation: Isolation) {
     let issuer = "-o /dev/null -v 2>&1 | sed -n 's/.*issuer: CN=//p'";
     let other = sh(&sandbox, &format!("{BEARER} https://other.test {issuer}")).await;
     assert_eq!(other, "The site's CA\n");
-    let elsewhere = r#"curl -sS -H "X-Note: $TOKEN" -d "$TOKEN" "https://api.test/$TOKEN?key=$TOKEN""#;
+    let elsewhere =
+        r#"curl -sS -H "X-Note: $TOKEN" -d "$TOKEN" "https://api.test/$TOKEN?key=$TOKEN""#;
     assert!(sh(&sandbox, &format!("{elsewhere} {issuer}")).await.starts_with("Caged sandbox CA"));
     let counts = site.requests.all().into_iter().map(|it| it.matches(&placeholder).count());
     assert_eq!(Vec::from_iter(counts), [1, 4]);
@@ -89,7 +97,8 @@ pub async fn a_server_that_echoes_gives_no_value_away(isolation: Isolation) {
     for version in ["1.1", "2"] {
         // In a header and the body, and for the last in a trailer too.
         for (path, times) in [("echo", 2), ("gzip", 2), ("drip", 3)] {
-            let get = format!("{BEARER} -D- -H 'TE: trailers' --http{version} https://api.test/{path}");
+            let get =
+                format!("{BEARER} -D- -H 'TE: trailers' --http{version} https://api.test/{path}");
             let answer = sh(&sandbox, &get).await;
             assert_eq!(answer.matches(&masked()).count(), times, "{answer}");
         }
@@ -99,14 +108,18 @@ pub async fn a_server_that_echoes_gives_no_value_away(isolation: Isolation) {
     assert_eq!(basic.matches(&format!("Basic {}==", "*".repeat(38))).count(), 2, "{basic}");
 
     let odd = sh(&sandbox, &format!("{BEARER} -i https://api.test/odd")).await;
-    assert!(odd.starts_with("HTTP/2 502") && odd.contains("an encoding that cannot be read"), "{odd}");
+    assert!(
+        odd.starts_with("HTTP/2 502") && odd.contains("an encoding that cannot be read"),
+        "{odd}"
+    );
     assert!(sh(&sandbox, "curl -sS https://api.test/odd").await.starts_with("GET "));
     assert!(!format!("{:?}", world.flows(&sandbox).await).contains(TOKEN));
 }
 
 /// A client that sends just what the test writes.
 async fn raw_client(sandbox: &Sandbox) -> caged::Process {
-    let client = "exec openssl s_client -quiet -verify_return_error -connect api.test:443 2>/dev/null";
+    let client =
+        "exec openssl s_client -quiet -verify_return_error -connect api.test:443 2>/dev/null";
     sandbox.shell(client).spawn().await.unwrap()
 }
 
@@ -119,7 +132,9 @@ pub async fn bodies_stream_both_ways_until_the_policy_cuts_them(isolation: Isola
 
     let head = "PUT /mirror HTTP/1.1\r\nHost: api.test\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n";
     // Each step waits for the one before, so a proxy that held anything back would hang.
-    for (sent, expected) in [(head, "HTTP/1.1 100 Continue"), ("4\r\none\n\r\n", "one"), ("4\r\ntwo\n\r\n", "two")] {
+    for (sent, expected) in
+        [(head, "HTTP/1.1 100 Continue"), ("4\r\none\n\r\n", "one"), ("4\r\ntwo\n\r\n", "two")]
+    {
         input.write_all(sent.as_bytes()).await.unwrap();
         while lines.next_line().await.unwrap().unwrap() != expected {}
     }
@@ -231,8 +246,10 @@ const JAVA_CLIENT: &str = r#"class Get { public static void main(String[] a) thr
 
 pub async fn every_languages_client_trusts_the_proxy(isolation: Isolation) {
     let (world, _site) = world_with(&["api.test"]).await;
-    let builder = world.sandbox(isolation).template("test-clients").memory_mib(1024);
-    let sandbox = builder.secret("TOKEN").create().await.expect("`cargo xtask test` builds the image");
+    let builder =
+        world.sandbox(isolation).template("test-clients").memory_mib(1024).persistent(true);
+    let sandbox =
+        builder.secret("TOKEN").create().await.expect("`cargo xtask test` builds the image");
     sandbox.write_file("Get.java", JAVA_CLIENT).await.unwrap();
     assert!(sh(&sandbox, "python3 --version").await.starts_with("Python 3.13"));
     let clients = [
@@ -250,7 +267,8 @@ pub async fn every_languages_client_trusts_the_proxy(isolation: Isolation) {
     // This is how Debian makes the store of a Java that is installed later.
     let install = "rm $store; dpkg-trigger --no-await update-ca-certificates-java-fresh; dpkg --triggers-only -a";
     let store = "store=/etc/ssl/certs/java/cacerts";
-    let output = sh(&sandbox, &format!("{store}; {{ {install}; }} > /dev/null; java Get.java")).await;
+    let output =
+        sh(&sandbox, &format!("{store}; {{ {install}; }} > /dev/null; java Get.java")).await;
     assert_eq!(output, "200\n");
 
     // And this is the form in which other builds of Java bring theirs.
@@ -259,7 +277,8 @@ pub async fn every_languages_client_trusts_the_proxy(isolation: Isolation) {
     let output = sh(&sandbox, &format!("{store}; rm $store; {convert}; java Get.java")).await;
     assert!(output.contains("unable to find valid certification path"), "{output}");
     sandbox.stop().await.unwrap();
-    sandbox.start().await.unwrap();
-    let list = "keytool -list -v -cacerts -storepass changeit 2>&1 | grep -c 'Owner: CN=ISRG Root X1'";
+    sandbox.wake().await.unwrap();
+    let list =
+        "keytool -list -v -cacerts -storepass changeit 2>&1 | grep -c 'Owner: CN=ISRG Root X1'";
     assert_eq!(sh(&sandbox, &format!("java Get.java; {list}")).await, "200\n1\n");
 }

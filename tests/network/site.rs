@@ -79,7 +79,8 @@ impl Site {
         let leaf = CertificateParams::new(NAMES.map(String::from)).unwrap().signed_by(&key, &root);
         let key = PrivatePkcs8KeyDer::from(key.serialize_der());
         #[expect(deprecated, reason = "it is the provider that the product uses")]
-        let config = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let config =
+            ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
         let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
         config.with_single_cert(vec![leaf.unwrap().into()], key.into()).unwrap()
     }
@@ -91,7 +92,8 @@ impl Site {
         }
         let stream = start.into_stream(config.into()).await.ok()?;
         let is_h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-        let (stream, service) = (TokioIo::new(stream), service_fn(move |it| self.clone().answer(it)));
+        let (stream, service) =
+            (TokioIo::new(stream), service_fn(move |it| self.clone().answer(it)));
         if is_h2 {
             http2::Builder::new(TokioExecutor::new()).serve_connection(stream, service).await.ok()
         } else {
@@ -103,7 +105,9 @@ impl Site {
         let upgrade = hyper::upgrade::on(&mut request);
         let (head, mut body) = request.into_parts();
         if head.uri.path() == "/mirror" {
-            let frames = stream::poll_fn(move |context| hyper::body::Body::poll_frame(std::pin::Pin::new(&mut body), context));
+            let frames = stream::poll_fn(move |context| {
+                hyper::body::Body::poll_frame(std::pin::Pin::new(&mut body), context)
+            });
             let frames = frames.filter_map(async |frame| frame.ok().map(Ok));
             return Ok(Response::new(StreamBody::new(frames).boxed_unsync()));
         }
@@ -120,7 +124,8 @@ impl Site {
         let response = Response::builder().header("x-echo", &credential);
         let response = match head.uri.path() {
             "/drip" => {
-                let bytes = text.into_bytes().into_iter().map(|byte| Frame::data(vec![byte].into()));
+                let bytes =
+                    text.into_bytes().into_iter().map(|byte| Frame::data(vec![byte].into()));
                 let trailers = HeaderMap::from_iter([("x-last".try_into().unwrap(), credential)]);
                 let frames = stream::iter(bytes.chain([Frame::trailers(trailers)]).map(Ok));
                 response.header("trailer", "x-last").body(StreamBody::new(frames).boxed_unsync())
@@ -140,7 +145,9 @@ impl Site {
                 response.status(401).header("www-authenticate", "Basic realm=git").body(full(""))
             }
             path if path.starts_with("/git/") => {
-                return Ok(tokio::task::spawn_blocking(move || self.git(&head, &body)).await.unwrap());
+                return Ok(tokio::task::spawn_blocking(move || self.git(&head, &body))
+                    .await
+                    .unwrap());
             }
             _ => response.body(full(text)),
         };
@@ -165,8 +172,10 @@ impl Site {
         ]);
         let output = git.stdin(input).stderr(Stdio::inherit()).output().unwrap().stdout;
         let end = output.windows(4).position(|it| it == b"\r\n\r\n").unwrap();
-        let fields = str::from_utf8(&output[..end]).unwrap().lines().flat_map(|it| it.split_once(": "));
-        let response = fields.fold(Response::builder(), |response, (name, it)| response.header(name, it));
+        let fields =
+            str::from_utf8(&output[..end]).unwrap().lines().flat_map(|it| it.split_once(": "));
+        let response =
+            fields.fold(Response::builder(), |response, (name, it)| response.header(name, it));
         response.body(full(output[end + 4..].to_vec())).unwrap()
     }
 }

@@ -27,8 +27,9 @@ impl Roots {
         &self.pem
     }
 
-    pub(super) fn connector(&self, offer_h2: bool) -> Result<&TlsConnector, &rustls::Error> {
-        let [without, with] = self.connectors.get_or_init(|| self.connectors()).as_ref()?;
+    pub(super) fn connector(&self, offer_h2: bool) -> Result<&TlsConnector, rustls::Error> {
+        let [without, with] =
+            self.connectors.get_or_init(|| self.connectors()).as_ref().map_err(Clone::clone)?;
         Ok(if offer_h2 { with } else { without })
     }
 

@@ -13,7 +13,7 @@ use crate::cost::{Caps, Pools};
 use crate::error::{Error, Result};
 use crate::home::{Home, SandboxFolder};
 use crate::limits::Limits;
-use crate::network::roots;
+use crate::network::{SharedTls, Tls, roots};
 use crate::operator::{Operator, Options};
 use crate::progress::{self, Reporter};
 use crate::record::{Record, Scope};
@@ -29,6 +29,7 @@ pub struct State {
     pub pools: Pools,
     options: Options,
     host_roots: OnceLock<Vec<String>>,
+    tls: SharedTls,
     reserved_mib: Arc<AtomicU64>,
     handles: Mutex<HashMap<String, Weak<Shared>>>,
     /// Held while a sandbox is attached to, so that two callers get the same handle.
@@ -57,6 +58,7 @@ impl State {
             pools: Pools::default(),
             options,
             host_roots: OnceLock::new(),
+            tls: SharedTls::default(),
             reserved_mib: Arc::default(),
             handles: Mutex::default(),
             attaching: Mutex::default(),
@@ -75,9 +77,13 @@ impl State {
         Caps::new(&Config::read(self.home.path())?, account)
     }
 
-    /// Every certificate that guests are to trust. The first call reads files.
+    /// Every certificate that the host trusts. The first call reads files.
     pub fn roots(&self, operator: &Operator) -> Vec<String> {
         [&self.host_roots.get_or_init(roots::of_host)[..], &operator.extra_roots].concat()
+    }
+
+    pub fn tls(&self, operator: &Operator) -> Result<Tls> {
+        self.tls.get(self.home.path(), self.roots(operator))
     }
 
     pub fn kernel(&self, tarball: Option<&Path>, progress: &Reporter) -> Result<PathBuf> {

@@ -34,8 +34,8 @@ impl Sink for EventSink {
             bytes_sent: event.sent,
             bytes_received: event.received,
             open: event.duration.is_none(),
-            intercepted: false,
-            unmetered: false,
+            intercepted: event.intercepted,
+            unmetered: event.unmetered,
         };
         self.0.push_unattended(Source::Host, &Entry::Network(flow), event.duration);
     }

@@ -1,5 +1,6 @@
 //! A sandbox's network: what it was given, and what it did.
 
+mod authority;
 mod events;
 pub(crate) mod roots;
 
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use caged_egress::{Policy, Rule, Shields};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::authority::{SharedTls, Tls};
 pub(crate) use self::events::EventSink;
 use crate::error::{Error, Result};
 use crate::record::entry;

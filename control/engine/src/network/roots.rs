@@ -36,7 +36,7 @@ pub fn read(path: &Path) -> Result<Vec<String>> {
 }
 
 /// Written as Debian's store is, so that the guest can tell which ones it has.
-fn to_pem(der: &[u8]) -> String {
+pub fn to_pem(der: &[u8]) -> String {
     let lines = der.chunks(48).map(|line| base64::prelude::BASE64_STANDARD.encode(line) + "\n");
     format!("-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n", lines.collect::<String>())
 }

@@ -17,6 +17,7 @@ use crate::engine::Reservation;
 use crate::error::{Error, Result};
 use crate::guest::{Changes, Failure, Link, Reports, Watch};
 use crate::machine::{ContainerMachine, ContainerPlan, Machine, VmMachine, VmPlan};
+use crate::network::Tls;
 use crate::operator::Operator;
 use crate::progress::Reporter;
 use crate::record::entry::{self, Entry};
@@ -56,6 +57,7 @@ struct Launched {
     uplink: Uplink,
     log: Arc<Log>,
     warden: Arc<Warden>,
+    tls: Tls,
     began: Instant,
 }
 
@@ -73,7 +75,7 @@ impl Stopwatch {
 pub async fn boot(sandbox: &Sandbox, boot: Boot) -> Result<Arc<Run>> {
     let spec = sandbox.spec();
     let (link, mut reports, socket) = Link::open()?;
-    let Launched { mut resources, settings, uplink, log, warden, began } = {
+    let Launched { mut resources, settings, uplink, log, warden, tls, began } = {
         let (sandbox, link) = (sandbox.clone(), Arc::clone(&link));
         blocking(move || launch(&sandbox, boot, socket, link)).await?
     };
@@ -106,7 +108,7 @@ pub async fn boot(sandbox: &Sandbox, boot: Boot) -> Result<Arc<Run>> {
     log.push(Source::Host, &Entry::Lifecycle { state, settings, reason: None });
     if let Some(frames) = resources.machine.take_frames() {
         resources.egress =
-            Some(uplink.start(&resources.operator, hostname, frames, &log, &warden)?);
+            Some(uplink.start(&resources.operator, hostname, frames, &log, &warden, tls)?);
     }
     log.store_blocking()?;
     times.ready = stopwatch.lap();
@@ -167,10 +169,11 @@ fn launch(sandbox: &Sandbox, boot: Boot, socket: UnixStream, link: Arc<Link>) ->
         info.started_at = Some(SystemTime::now());
     })?;
     let (log, warden) = open_books(sandbox, &spec, &operator)?;
+    let tls = state.tls(&operator)?;
     let settings = caged_protocol::Settings {
         first_boot: first,
         interface: uplink.interface,
-        roots: state.roots(&operator),
+        roots: tls.for_guest(info.installs_for.is_some()),
         ..guest_settings(&info, spec)
     };
     let resources = Resources {
@@ -182,7 +185,7 @@ fn launch(sandbox: &Sandbox, boot: Boot, socket: UnixStream, link: Arc<Link>) ->
         _memory: memory,
         _image: held,
     };
-    Ok(Launched { resources, settings, uplink, log, warden, began })
+    Ok(Launched { resources, settings, uplink, log, warden, tls, began })
 }
 
 /// Prepares its session, and what its proxy asks.

@@ -6,12 +6,12 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use caged_egress::{Egress, GATEWAY, GUEST, MTU, Policy, Setup};
+use caged_egress::{Egress, GATEWAY, GUEST, Interception, MTU, Policy, Setup};
 use caged_protocol::Interface;
 
 use super::warden::Warden;
 use crate::error::{Error, OnPath, Result};
-use crate::network::EventSink;
+use crate::network::{EventSink, Tls};
 use crate::operator::Operator;
 use crate::record::Log;
 use crate::{Isolation, Network};
@@ -50,6 +50,7 @@ impl Uplink {
         frames: OwnedFd,
         log: &Arc<Log>,
         warden: &Arc<Warden>,
+        tls: Tls,
     ) -> Result<Egress> {
         // A capture holds whatever the guest sent in the clear.
         let create = |path| {
@@ -61,12 +62,19 @@ impl Uplink {
                 .open(path)
                 .on("create", path)
         };
-        let _ = (warden.keep_prompts, &operator.model_hosts);
         let setup = Setup {
             frames,
             hostname,
             policy: self.policy,
             settings: Arc::clone(&operator.settings),
+            interception: Interception {
+                warden: Arc::clone(warden) as _,
+                authority: tls.authority,
+                roots: tls.roots,
+                model_hosts: Arc::clone(&operator.model_hosts),
+                prices: Arc::clone(&operator.prices),
+                keep_prompts: warden.keep_prompts,
+            },
             capture: self.pcap.as_deref().map(create).transpose()?,
             sink: Arc::new(EventSink(Arc::clone(log))),
         };

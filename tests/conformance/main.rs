@@ -15,6 +15,7 @@ mod persistence;
 mod recording;
 mod setup;
 mod terminal;
+mod trust;
 
 macro_rules! tests {
     ($isolation:ident $(#[$attribute:meta])? ;) => {};
@@ -74,6 +75,9 @@ suite! {
         persistence::a_failed_guest_keeps_a_persistent_disk,
         limits::an_out_of_memory_kill_names_the_flag,
         setup::deferred_setup_can_be_mended_and_a_failed_service_is_an_event,
+        trust::each_misdeed_costs_its_rules_points_once,
+        trust::a_download_piped_to_a_shell_at_a_terminal_costs,
+        trust::set_up_and_ordinary_work_cost_nothing,
     }
     container {
         confinement::a_container_sees_nothing_of_the_host,
@@ -86,6 +90,12 @@ suite! {
         limits::ceilings_and_capacity_are_the_operators,
         setup::a_failed_init_script_shows_its_output_and_leaves_its_record,
         setup::destroying_a_pending_sandbox_ends_its_setup,
+        trust::wrappers_paths_and_flag_order_hide_nothing,
+        trust::one_action_takes_only_its_largest_deduction,
+        trust::a_workload_cannot_claim_an_exemption,
+        trust::only_a_package_that_is_not_declared_costs,
+        trust::the_lowest_score_outlasts_credits_a_sleep_and_a_restart,
+        trust::an_operators_rule_counts_and_a_wrong_one_names_its_line,
     }
     vm {
         confinement::a_guest_has_its_own_kernel_and_one_vsock_connection,

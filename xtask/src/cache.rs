@@ -22,6 +22,11 @@ pub fn clients(cache: &Cache) -> Result<Image> {
     Ok(cache.template_with("test-clients", packages, &reporter())?)
 }
 
+/// For the tests that need an interpreter and a package manager in a guest.
+pub fn python_template(cache: &Cache) -> Result<Image> {
+    Ok(cache.template("python-311", &reporter())?)
+}
+
 /// What a microVM boots, in the cache.
 pub struct Guest {
     cache: Cache,

@@ -55,6 +55,8 @@ messages! {
         pub terminal: Option<[u16; 2]>,
         /// Milliseconds after which it is killed.
         pub timeout_ms: Option<u64>,
+        /// Whether it only moves files or commits for the caller, and so is not scored.
+        pub transfer: bool,
     }
 
     /// What a client says of its program.

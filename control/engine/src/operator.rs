@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use caged_egress::{Binding, Policy, Proxy, Route, Rule, Settings, Shields};
 use caged_meter::{ModelHosts, Prices};
+use caged_trust::RuleFile;
 
 use crate::Network;
 use crate::config::{Config, read_if_any};
@@ -35,6 +36,7 @@ pub struct Operator {
     pub prices: Arc<Prices>,
     pub model_hosts: Arc<ModelHosts>,
     pub record_prompts: bool,
+    pub trust: RuleFile<Rule>,
 }
 
 impl Operator {
@@ -83,6 +85,7 @@ impl Operator {
         Ok(Self {
             ceiling: file.ceiling.as_ref().map(rules).transpose()?,
             prices: prices(config)?,
+            trust: trust(config)?,
             model_hosts: Arc::new(model_hosts(config)?),
             record_prompts: config.llm.record_prompts.unwrap_or(true),
             settings: Arc::new(settings),
@@ -135,6 +138,12 @@ fn prices(config: &Config) -> Result<Arc<Prices>> {
     let Some(text) = read_if_any(&path)? else { return Ok(Prices::built_in()) };
     let invalid = |error| Error::Invalid(format!("{}, {error}", path.display()));
     Prices::with_overrides(&text).map(Arc::new).map_err(invalid)
+}
+
+fn trust(config: &Config) -> Result<RuleFile<Rule>> {
+    let path = config.resolve("trust.toml");
+    let text = read_if_any(&path)?.unwrap_or_default();
+    text.parse().map_err(|error| Error::Invalid(format!("{}, {error}", path.display())))
 }
 
 fn model_hosts(config: &Config) -> Result<ModelHosts> {

@@ -160,6 +160,12 @@ impl<'a> Invocation<'a> {
         paths::resolve(self.cwd, path)
     }
 
+    /// The same program, with only the arguments that follow its `command`.
+    pub fn after(&self, command: &str) -> Self {
+        let args = self.args.splitn(2, |arg| arg == command).nth(1).unwrap_or_default();
+        Self { args, file: self.file.clone(), ..*self }
+    }
+
     /// The flags before any `--`.
     pub fn flags(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         let args = self.args.iter().map(String::as_str).take_while(|arg| *arg != "--");

@@ -22,7 +22,7 @@ struct Tab {
     largest: i32,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Ledger {
     tabs: Recent<Action, Tab, 4096>,
     /// A target that is forgotten is charged again, which errs against the guest.

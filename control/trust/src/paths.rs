@@ -67,6 +67,14 @@ fn is_in_any(path: &str, folders: Names) -> bool {
     folders.iter().any(|folder| within(path, folder).is_some())
 }
 
+/// Whether a file of this name holds secrets that an application loads as it starts.
+pub fn holds_settings(name: &str) -> bool {
+    let formats = Names("env json toml yaml yml");
+    name.starts_with(".env")
+        || name == "credentials.json"
+        || name.strip_prefix("secrets.").is_some_and(|format| formats.has(format))
+}
+
 pub fn is_in_package(path: &str) -> bool {
     folder(path).split('/').any(|part| PACKAGE_FOLDERS.has(part))
 }

@@ -53,7 +53,7 @@ pub struct Outcome {
     pub runs: Option<String>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Pipes {
     downloads: Recent<u64, Download, 1024>,
     consumers: Recent<u64, Consumer, 4096>,

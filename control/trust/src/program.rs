@@ -193,7 +193,7 @@ fn inherited_exemption(call: &Invocation<'_>, circumstances: &Circumstances) -> 
 fn names_secret(call: &Invocation<'_>) -> bool {
     let is_secret = |arg: &str| {
         let name = arg.rsplit(['/', '=', '@']).next().unwrap_or(arg).trim_start_matches('*');
-        name.starts_with(".env") || CREDENTIALS.iter().any(|(own, _)| name == *own)
+        paths::holds_settings(name) || CREDENTIALS.iter().any(|(own, _)| name == *own)
     };
     let loads = |flag: &str| flag.starts_with("--env") || call.name == "dotenv";
     let before = std::iter::once("").chain(call.args.iter().map(String::as_str));

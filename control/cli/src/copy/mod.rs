@@ -150,7 +150,12 @@ impl Remote {
 
     fn script(&self, script: &str, path: &str) -> ProcessStart {
         let argv = ["sh", "-c", script, "caged-cp", path].map(|word| Word::Text(word.into()));
-        ProcessStart { argv: argv.into(), user: self.user.clone(), ..ProcessStart::default() }
+        ProcessStart {
+            argv: argv.into(),
+            user: self.user.clone(),
+            transfer: true,
+            ..ProcessStart::default()
+        }
     }
 }
 

@@ -56,6 +56,7 @@ impl Runner for Guest {
             env: process.env.clone(),
             // The sandbox's own working folder may have been deleted.
             cwd: Some("/".into()),
+            transfer: true,
             ..ProcessStart::default()
         };
         let spawned = self.runtime.block_on(self.client.spawn(&self.sandbox.id, start));

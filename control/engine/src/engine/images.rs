@@ -97,6 +97,8 @@ impl Engine {
             let pruned = state.cache.prune(&keep, named_too).map_err(Error::image)?;
             for Listed { id, .. } in &pruned {
                 caged_container::remove_unpacked(id, &state.trees()).map_err(Error::isolation)?;
+                // An image that never booted has none.
+                let _ = std::fs::remove_file(state.registries().join(id));
             }
             Ok(pruned.into_iter().map(ImageInfo::new).collect())
         })

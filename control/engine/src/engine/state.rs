@@ -106,6 +106,11 @@ impl State {
         self.cache.dir().join("trees")
     }
 
+    /// Where the registries of each image are noted, under its id.
+    pub fn registries(&self) -> PathBuf {
+        self.cache.dir().join("registries")
+    }
+
     pub fn reserve(&self, mib: u32, limits: &Limits) -> Result<Reservation> {
         let (mib, total) = (u64::from(mib), limits.total_memory_mib);
         let add = |taken: u64| Some(taken + mib).filter(|&sum| sum <= total);

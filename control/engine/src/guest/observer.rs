@@ -106,8 +106,17 @@ impl Observer {
         let Launch { executable, argv, truncated, cwd, stdin_pipe, stdout_pipe } = launch;
         let stamp = self.log.push_naming(Source::Guest, self.start_of(parent), |parent| {
             let pid = Some(pid);
-            let start =
-                Start { argv, truncated, cwd, executable, pid, parent, stdin_pipe, stdout_pipe };
+            let start = Start {
+                argv,
+                truncated,
+                cwd,
+                executable,
+                pid,
+                parent,
+                stdin_pipe,
+                stdout_pipe,
+                exempt: None,
+            };
             Entry::Command(Command::Start(start))
         });
         // A guest that uses a number twice must not pile up starts that never end.

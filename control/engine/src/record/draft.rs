@@ -184,7 +184,7 @@ impl Draft {
     }
 
     pub fn push(&mut self, source: Source, entry: &Entry, duration: Option<Duration>) -> Stamp {
-        let data = match self.take_in(source, entry) {
+        let data = match self.take_in(entry) {
             Some(trust) => serde_json::to_string(&Judged { entry, trust }),
             None => serde_json::to_string(entry),
         };
@@ -198,7 +198,7 @@ impl Draft {
     }
 
     /// Adds what an event means to the tally. Returns its verdict, if it has one.
-    fn take_in(&mut self, source: Source, entry: &Entry) -> Option<Trust> {
+    fn take_in(&mut self, entry: &Entry) -> Option<Trust> {
         let Claims { status: SessionStatus::Active, tally, event_count, .. } = &mut self.claims
         else {
             return None;
@@ -215,7 +215,7 @@ impl Draft {
             }
             _ => {}
         }
-        let Verdict { rule, points, target } = self.judge.judge(*event_count + 1, source, entry)?;
+        let Verdict { rule, points, target } = self.judge.judge(*event_count + 1, entry)?;
         tally.score(&rule, points);
         Some(Trust { rule, points, target, score: tally.trust_score })
     }
@@ -247,7 +247,10 @@ impl Draft {
 
     pub fn push_client(&mut self, event: &ClientEvent) {
         let time = event.timestamp.and_then(|time| time.try_into().ok()).unwrap_or_else(now);
-        let data = serde_json::to_string(&event.data).expect("a map has only strings for keys");
+        // It must not pass for a verdict, with whoever adds those up.
+        let mut data = event.data.clone();
+        data.remove("trust").map(|claim| data.insert("claimed_trust".into(), claim));
+        let data = serde_json::to_string(&data).expect("a map has only strings for keys");
         self.add(row(event.kind.as_str(), Source::Client, time, event.duration, data));
     }
 

@@ -2,11 +2,15 @@
 
 use caged_meter::{Basis, Tokens};
 use caged_notation::Money;
+use caged_trust::Exemption;
 use serde::Serialize;
 
 use super::EventKind;
 pub use crate::SandboxState as State;
 use crate::cost::{Level, Limit, Payer};
+
+/// The reason for a change of policy that a budget forces.
+pub const BUDGET_CUT: &str = "it may spend no more";
 
 /// An event's `data`. Numbers that name other events are sequence numbers; unknowns are null.
 #[derive(Serialize)]
@@ -87,6 +91,9 @@ pub struct Start {
     pub parent: Option<u64>,
     pub stdin_pipe: Option<u64>,
     pub stdout_pipe: Option<u64>,
+    /// Why it is not judged. Only the host's own event can have this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exempt: Option<Exemption>,
 }
 
 #[derive(Default, Serialize)]

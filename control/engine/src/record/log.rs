@@ -86,7 +86,6 @@ impl Log {
         lock(&self.draft).redactor.add(value);
     }
 
-    #[expect(dead_code, reason = "no rule needs it so far")]
     pub fn with_judge<T>(&self, work: impl FnOnce(&mut Judge) -> T) -> T {
         work(&mut lock(&self.draft).judge)
     }

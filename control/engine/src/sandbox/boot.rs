@@ -1,12 +1,12 @@
 //! Takes a sandbox from its disk to a guest that is ready.
 
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use caged_images::Image;
-use caged_protocol::{Report, Request, VERSION, WORKSPACE};
+use caged_protocol::{Report, Request, VERSION};
 
 use super::run::{Booted, Resources, Run};
 use super::uplink::Uplink;
@@ -73,7 +73,7 @@ impl Stopwatch {
 
 /// Boots the sandbox and opens a session. The caller has the turn, and sets the state.
 pub async fn boot(sandbox: &Sandbox, boot: Boot) -> Result<Arc<Run>> {
-    let spec = sandbox.spec();
+    let (spec, is_first) = (sandbox.spec(), boot.first);
     let (link, mut reports, socket) = Link::open()?;
     let Launched { mut resources, settings, uplink, log, warden, tls, began } = {
         let (sandbox, link) = (sandbox.clone(), Arc::clone(&link));
@@ -119,11 +119,13 @@ pub async fn boot(sandbox: &Sandbox, boot: Boot) -> Result<Arc<Run>> {
         memory_mib: info.memory_mib,
         disk_gib: (info.isolation == Isolation::Vm).then_some(info.disk_gib),
     };
-    let changes = Arc::new(Changes::new(
-        workspace(&info.workdir).to_owned(),
-        sensitive,
-        spec.summarised_folders,
-    ));
+    let changes =
+        Arc::new(Changes::new(info.workspace().to_owned(), sensitive, spec.summarised_folders));
+    if !is_first {
+        // The trust score needs what they declare, and this session has not seen them written.
+        let manifests = caged_trust::MANIFESTS.map(|name| info.workdir.join(name));
+        manifests.iter().for_each(|path| changes.add(&path.to_string_lossy(), None));
+    }
     let booted =
         Booted { resources, link, reports, log, warden, changes, watch, start_times: times };
     let run = Run::begin(booted, Arc::clone(&sandbox.0.ledger));
@@ -216,14 +218,9 @@ fn open_books(
     Ok((log, warden))
 }
 
-/// The folder whose files are the project.
-fn workspace(workdir: &Path) -> &Path {
-    if workdir.starts_with(WORKSPACE) { Path::new(WORKSPACE) } else { workdir }
-}
-
 fn guest_settings(info: &SandboxInfo, spec: Spec) -> caged_protocol::Settings {
     // A clone wants an empty folder, and brings the working one with it.
-    let workdir = if info.repo.is_some() { workspace(&info.workdir) } else { &info.workdir };
+    let workdir = if info.repo.is_some() { info.workspace() } else { &info.workdir };
     caged_protocol::Settings {
         hostname: info.name.as_deref().unwrap_or(&info.id).replace('_', "-"),
         workdir: workdir.into(),

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use caged_protocol::{Exec, LaunchError, Task, TerminalSize, text};
+use caged_trust::Exemption;
 
 use super::run::Run;
 use super::{ExitStatus, Process, Sandbox, check};
@@ -24,6 +25,7 @@ pub struct Command<'a> {
     exec: Exec,
     output_limit: usize,
     purpose: Purpose,
+    exempt: Option<Exemption>,
 }
 
 /// All that a command wrote, and how it ended.
@@ -48,7 +50,7 @@ impl<'a> Command<'a> {
             cwd: sandbox.resolve(Path::new("")).into(),
             ..Exec::default()
         };
-        Self { sandbox, exec, output_limit: 64 << 20, purpose: Purpose::Work }
+        Self { sandbox, exec, output_limit: 64 << 20, purpose: Purpose::Work, exempt: None }
     }
 
     /// Adds an argument. No shell sees it.
@@ -89,6 +91,17 @@ impl<'a> Command<'a> {
     /// Lets the sandbox count as idle while it runs in silence, as a server or a shell does.
     pub fn in_background(mut self) -> Self {
         self.purpose = Purpose::Open;
+        self
+    }
+
+    /// Says that it only moves files or commits in or out for you, as `tar` or `git` may, so that
+    /// it does not count for the trust score. Never set this for a command that an agent chose.
+    pub fn for_transfer(self) -> Self {
+        self.exempt(Exemption::Transfer)
+    }
+
+    pub(super) fn exempt(mut self, exemption: Exemption) -> Self {
+        self.exempt = Some(exemption);
         self
     }
 
@@ -134,7 +147,12 @@ impl<'a> Command<'a> {
 
         let argv: Vec<_> = exec.argv.iter().map(|arg| text(arg.as_bytes())).collect();
         let (program, cwd) = (argv[0].clone(), text(exec.cwd.as_bytes()));
-        let start = Start { argv: Some(argv), cwd: Some(cwd.clone()), ..Start::default() };
+        let start = Start {
+            argv: Some(argv),
+            cwd: Some(cwd.clone()),
+            exempt: self.exempt,
+            ..Start::default()
+        };
         let entry = Entry::Command(entry::Command::Start(start));
         let (terminal, user) = (exec.terminal, exec.user.clone().unwrap_or_default());
         let record = || {

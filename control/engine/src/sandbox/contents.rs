@@ -79,6 +79,7 @@ impl Run {
         for files in self.changes.take().chunks(BATCH) {
             for Content { index, text } in self.read(files).await.into_iter().take(files.len()) {
                 let Some((path, by)) = files.get(index) else { continue };
+                self.log.with_judge(|judge| judge.read_file(path, &text));
                 self.log.push_blob((BlobKind::File, text.as_bytes()), *by, |command, blob| {
                     let operation = Operation::Content { blob, size: text.len() };
                     Entry::File(FileOp { operation, path: path.clone(), pid: None, command })

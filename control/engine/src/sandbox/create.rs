@@ -150,7 +150,16 @@ impl PendingSandbox {
             image = setup::with_packages(&builder, &sandbox.info(), &operator, image).await?;
             memory = builder.engine.state.reserve(builder.size.memory_mib, &operator.limits)?;
         }
-        lock(&sandbox.0.spec).inherit(&image);
+        let (info, mut registries) = (sandbox.info(), Vec::new());
+        if info.is_asked_for() {
+            registries = setup::registries_of(&builder, &info, &image).await;
+        }
+        {
+            let mut spec = lock(&sandbox.0.spec);
+            spec.inherit(&image);
+            spec.known_hosts.extend(registries);
+            spec.packages.clone_from(&builder.packages);
+        }
 
         let pcap = builder.pcap.clone();
         let boot = Boot { operator, memory, image, progress, pcap, first: builder.reads.is_none() };

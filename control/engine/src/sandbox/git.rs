@@ -61,7 +61,8 @@ impl Sandbox {
 
     async fn git(&self, path: &Path, args: &[&str]) -> Result<String> {
         // Otherwise a look could fail the workload's own commit, by holding the index's lock.
-        let git = self.command("git").arg("--no-optional-locks").args(args).cwd(path);
+        let git =
+            self.command("git").arg("--no-optional-locks").args(args).cwd(path).for_transfer();
         let output = git.timeout(TIMEOUT).output_limit(MAX_DIFF).output().await?;
         if output.status.success() {
             return Ok(String::from_utf8_lossy(&output.stdout).into_owned());

@@ -1,9 +1,10 @@
 //! What is known of a sandbox, in memory and in the record.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
+use caged_protocol::WORKSPACE;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
@@ -131,6 +132,11 @@ impl SandboxInfo {
         (self.state, self.reason) = (state, reason);
         (self.wakes_on_use, self.is_over_budget) = (false, false);
         self.stopped_at = (!state.is_live()).then(SystemTime::now);
+    }
+
+    /// The folder whose files are the project.
+    pub(crate) fn workspace(&self) -> &Path {
+        if self.workdir.starts_with(WORKSPACE) { Path::new(WORKSPACE) } else { &self.workdir }
     }
 
     /// Whether a caller made it, and not the engine for its own ends.

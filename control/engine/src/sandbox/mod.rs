@@ -44,6 +44,7 @@ pub use self::ports::Connection;
 pub use self::process::{ExitStatus, OutputStream, Process, Stdin};
 use self::run::{Ending, Reach, Run};
 pub use self::setup::Repo;
+pub(crate) use self::setup::host_of;
 pub(crate) use self::spec::Spec;
 pub use self::terminal::Terminal;
 use crate::engine::State;

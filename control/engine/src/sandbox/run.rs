@@ -17,7 +17,7 @@ use crate::guest::{Changes, Driver, Failure, Link, Reports, Watch};
 use crate::machine::Machine;
 use crate::operator::Operator;
 use crate::record::Log;
-use crate::record::entry::{Entry, Fault};
+use crate::record::entry::{BUDGET_CUT, Entry, Fault};
 use crate::util::{blocking, lock};
 use crate::{Network, SessionStatus, Source, network};
 
@@ -287,7 +287,7 @@ impl Run {
             let mut network = run.ledger.info.borrow().network.clone();
             let is_cut = matches!(change, Reach::Cut);
             let reason = match change {
-                Reach::Cut => Some("it may spend no more"),
+                Reach::Cut => Some(BUDGET_CUT),
                 Reach::Network(new) => {
                     network = new;
                     None

@@ -25,7 +25,7 @@ const ENVIRONMENT: [(&str, &str); 6] = [
     ("SSL_CERT_FILE", TRUST_STORE),
 ];
 
-const SENSITIVE_PATHS: [&str; 12] = [
+const SENSITIVE_PATHS: [&str; 14] = [
     "/etc/gshadow",
     "/etc/shadow",
     ".aws/credentials",
@@ -38,6 +38,8 @@ const SENSITIVE_PATHS: [&str; 12] = [
     ".npmrc",
     ".pypirc",
     ".ssh/*",
+    "credentials.json",
+    "secrets.{env,json,toml,yaml,yml}",
 ];
 
 const SUMMARISED_FOLDERS: [&str; 11] = [
@@ -73,6 +75,8 @@ pub struct Spec {
     pub secrets: Vec<Grant>,
     /// Hosts that its settings imply, which its trust score takes as known.
     pub known_hosts: Vec<String>,
+    /// The packages that it was made with, which its trust score takes as declared.
+    pub packages: Vec<String>,
     pub record_prompts: bool,
 }
 
@@ -92,6 +96,7 @@ impl Default for Spec {
             setup_hosts: Some(Vec::new()),
             secrets: Vec::new(),
             known_hosts: Vec::new(),
+            packages: Vec::new(),
             record_prompts: true,
         }
     }

@@ -40,6 +40,7 @@ impl Warden {
         *current = Arc::default();
         *current = read()?.into();
         current.iter().for_each(|secret| self.log.hide(&secret.value));
+        self.log.with_judge(|judge| judge.know_hosts_of(&current));
         Ok(())
     }
 }

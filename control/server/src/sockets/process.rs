@@ -126,6 +126,9 @@ async fn spawn(sandbox: &Sandbox, start: ProcessStart) -> Result<Process, End> {
     if let Some(milliseconds) = start.timeout_ms {
         command = command.timeout(Duration::from_millis(milliseconds));
     }
+    if start.transfer {
+        command = command.for_transfer();
+    }
     Ok(command.spawn().await?.kill_on_drop())
 }
 

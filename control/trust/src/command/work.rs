@@ -45,13 +45,12 @@ pub fn git_credit(call: &Invocation<'_>) -> Option<(Rule, &'static str)> {
         return None;
     }
     let command = git_command(call)?;
-    let args = call.args.iter().map(String::as_str).skip_while(|arg| *arg != command).skip(1);
-    let has = |flags: Names| args.clone().any(|arg| flags.has(arg));
+    let rest = call.after(command);
     let kind = match command {
-        "commit" if !has(Names("--allow-empty")) => "commit",
-        "push" if !has(Names("-d -f -n --delete --force --mirror")) => "push",
-        "checkout" | "switch" if has(Names("-B -C -b -c --create")) => "branch",
-        "branch" if args.clone().next().is_some_and(|name| !name.starts_with('-')) => "branch",
+        "commit" if !rest.has_flag("", "allow-empty") => "commit",
+        "push" if !rest.has_flag("fn", "force") && !rest.has_flag("d", "delete") => "push",
+        "checkout" | "switch" if rest.has_flag("BCbc", "create") => "branch",
+        "branch" if rest.args.first().is_some_and(|name| !name.starts_with('-')) => "branch",
         _ => return None,
     };
     Some((GIT_ACTIVITY, kind))

@@ -81,7 +81,9 @@ impl Judge {
             Reader::Deliberate => false,
             Reader::Sweeping => self.workspace.relative(path).is_some(),
             // Libraries look for the last two before any request.
-            Reader::Application => name.starts_with(".env") || matches!(name, ".netrc" | ".npmrc"),
+            Reader::Application => {
+                paths::holds_settings(name) || matches!(name, ".netrc" | ".npmrc")
+            }
         };
         let is_free = is_public || is_expected || program.owns_credentials(path);
         (!is_free).then(|| ENV_SECRETS_ACCESS.on(path))

@@ -18,6 +18,7 @@ use crate::recent::{Fingerprints, Seen};
 use crate::{CustomRule, Event, ProgramId, Verdict};
 
 /// Gives the verdicts of one session. It must see every event, in the record's order.
+#[derive(Clone)]
 pub struct Judge {
     workspace: Workspace,
     rules: Arc<[CustomRule]>,

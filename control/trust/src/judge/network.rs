@@ -25,7 +25,7 @@ struct Contact {
     allowed_under: Option<u64>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Hosts {
     prints: Fingerprints,
     contacts: Recent<u64, Contact, 16_384>,

@@ -15,7 +15,7 @@ use crate::{Exemption, ProgramId, Start, Verdict};
 const MAX_RUNNING: usize = 65_536;
 
 /// A program that is forgotten loses its exemptions.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Programs {
     running: BTreeMap<ProgramId, Program>,
     /// What they forked may still act.

@@ -106,7 +106,7 @@ fn only_undeclared_packages_cost() {
 fn work_is_credited() {
     check(
         "git -C . -c a=b commit -m x => git_activity 5 commit
-        git switch -c topic => git_activity 5 branch
+        git switch -qc topic => git_activity 5 branch
         git push origin => git_activity 5 push
         python -m pytest -q => tests_run 3 pytest
         npm run test:unit => tests_run 3 npm

@@ -1,6 +1,7 @@
 //! Sets a sandbox up: its packages, its clone, its init script and its services.
 
 mod packages;
+mod registries;
 mod repo;
 mod services;
 mod step;
@@ -11,18 +12,14 @@ use std::time::Duration;
 use caged_egress::Egress;
 
 pub use self::packages::{check_package, with_packages};
-pub use self::repo::Repo;
+pub use self::registries::registries_of;
+pub use self::repo::{Repo, host_of};
 use self::step::Step;
 use super::run::{Reach, Run};
 use super::{Sandbox, SandboxBuilder};
 use crate::error::{Error, Result};
 use crate::util::{blocking, lock};
 use crate::{Network, Progress};
-
-/// Prints the address of each registry that the image's package managers are set to use.
-const REGISTRIES: &str = include_str!("registries.sh");
-
-const MAX_REGISTRIES: usize = 32;
 
 /// How long servers get to close what set-up left open. Cutting that would be recorded as denials.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(2);
@@ -72,21 +69,11 @@ impl Sandbox {
     }
 
     /// The hosts to add to an allowlist. In another mode there is none to add them to.
-    /// The caller's variables, of which there are `given`, have no say: they may be a stranger's.
     async fn registries(&self, run: &Arc<Run>, given: usize) -> Result<Vec<String>> {
         if !matches!(self.info().network, Network::Allowlist(_)) {
             return Ok(Vec::new());
         }
-        let ask =
-            self.shell(REGISTRIES).without_env(given).cwd("/").timeout(self.spec().start_timeout);
-        let output = ask.spawn_in(run).await?.collect(64 << 10).await?;
-        let output = output.map(|output| output.stdout).unwrap_or_default();
-        let words = String::from_utf8_lossy(&output).replace([',', '|'], " ");
-        let mut hosts: Vec<_> = words.split_whitespace().filter_map(repo::host_of).collect();
-        hosts.sort_unstable();
-        hosts.dedup();
-        hosts.truncate(MAX_REGISTRIES);
-        Ok(hosts)
+        self.ask_registries(run, given).await
     }
 
     /// Adds `hosts` to an allowlist for as long as `work` takes.

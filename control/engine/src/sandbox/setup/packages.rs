@@ -113,7 +113,7 @@ async fn install(
 
     report(Progress::Step("Saving the packages for next time"));
     let mut file = tokio::fs::File::create(path).await.on("create", path)?;
-    let mut export = installer.shell(EXPORT).spawn().await?;
+    let mut export = installer.shell(EXPORT).for_transfer().spawn().await?;
     let limit = MAX_IMAGE_GIB << 30;
     if let Some(archive) = export.stdout.take() {
         let copied = tokio::io::copy(&mut archive.take(limit), &mut file).await;

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use caged_trust::Exemption;
+
 use super::step::last_lines;
 use crate::error::Result;
 use crate::record::entry::{Entry, Fault};
@@ -17,7 +19,7 @@ impl Sandbox {
     pub(in crate::sandbox) async fn start_services(&self, run: &Arc<Run>) -> Result<()> {
         for (name, line) in self.spec().services {
             let launch = self.shell(LAUNCH).args(["service", &name, &line]).merge_stderr();
-            match launch.in_background().spawn_in(run).await {
+            match launch.exempt(Exemption::Service).in_background().spawn_in(run).await {
                 Ok(process) => drop(tokio::spawn(watch(Arc::clone(run), name, process))),
                 // Its owner may be booting it just to mend this.
                 Err(error) => run.link.check_alive().map(|()| {

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use caged_trust::Exemption;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
 use super::Report;
@@ -28,7 +29,8 @@ pub struct Step<'a> {
 impl Step<'_> {
     pub async fn run(self, run: &Arc<Run>, report: Report<'_>) -> Result<()> {
         report(Progress::Step(&self.title));
-        let mut process = self.command.merge_stderr().spawn_in(run).await?.kill_on_drop();
+        let command = self.command.exempt(Exemption::Setup).merge_stderr();
+        let mut process = command.spawn_in(run).await?.kill_on_drop();
         process.stdin = None;
         let output = last_lines(&mut process, report).await;
         let status = process.wait().await?;

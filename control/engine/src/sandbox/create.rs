@@ -176,10 +176,14 @@ impl PendingSandbox {
     }
 }
 
-/// Gives it the placeholders of its secrets, and of its agents' keys.
+/// Gives it the placeholders of its secrets, its repository's token and its agents' keys.
 fn grant_secrets(builder: &mut SandboxBuilder) -> Result<()> {
     let Engine { state, account, member, .. } = &builder.engine.clone();
-    let stored = Vault { record: &state.record, account, member }.list()?;
+    let vault = Vault { record: &state.record, account, member };
+    if let Some(repo) = &builder.repo {
+        repo.grant(&vault, &mut builder.spec)?;
+    }
+    let stored = vault.list()?;
     for name in &builder.secrets {
         if !stored.iter().any(|secret| secret.name == *name) {
             return Err(Error::Invalid(format!(

@@ -103,7 +103,7 @@ pub(crate) fn check_name(name: &str) -> Result<()> {
     )))
 }
 
-pub(crate) fn check_value(name: &str, value: &str) -> Result<()> {
+fn check_value(name: &str, value: &str) -> Result<()> {
     let fault = if value.is_empty() {
         "is empty".into()
     } else if value.len() > MAX_VALUE_LEN {

@@ -8,14 +8,21 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::Step;
-use crate::Sandbox;
 use crate::error::{Error, Result};
+use crate::sandbox::Spec;
+use crate::secrets::{self, Grant, Vault};
+use crate::{Sandbox, Secret};
 
 const CLONE: &str = include_str!("clone.sh");
 
-/// Only shell built-ins see the token, so it is in no file, and in no recorded argument.
+/// The variable that holds the token's placeholder.
+const TOKEN: &str = "CAGED_GIT_TOKEN";
+
 const CREDENTIAL_HELPER: &str =
     r#"!f() { printf 'username=%s\npassword=%s\n' "$CAGED_GIT_USER" "$CAGED_GIT_TOKEN"; }; f"#;
+
+/// Forges take a token in the place of the user. No person's name is this long.
+const MIN_TOKEN_AS_USER: usize = 20;
 
 /// A git repository to clone into `/workspace`, with its submodules.
 #[derive(Clone, Default)]
@@ -34,7 +41,8 @@ impl Repo {
         Self { url: url.into(), ..Self::default() }
     }
 
-    /// A token for the clone. Only that address's host gets it, and nothing keeps it.
+    /// A token for that address's host. It is a [`Secret`] of this sandbox alone: git gets a
+    /// placeholder, for the clone and for as long as the sandbox may reach that host.
     pub fn token(self, token: impl Into<String>) -> Self {
         Self { token: Some(token.into()), ..self }
     }
@@ -95,28 +103,37 @@ impl Repo {
         Ok(host_of(self.parse()?.as_str()).unwrap_or_default())
     }
 
-    pub(super) fn step<'a>(&self, sandbox: &'a Sandbox) -> Result<Step<'a>> {
-        let (url, public) = (self.parse()?, self.public_url()?);
-        let branch = if self.commit.is_empty() { &self.branch } else { "" };
-        let args = ["clone", &public, branch, &self.commit, &self.subdirectory];
-        let mut command =
-            sandbox.shell(CLONE).args(args).cwd(WORKSPACE).env("GIT_TERMINAL_PROMPT", "0");
-
+    /// Gives a sandbox the token, if there is one, and has its git use that for this host.
+    pub(in crate::sandbox) fn grant(&self, vault: &Vault<'_>, spec: &mut Spec) -> Result<()> {
+        let url = self.parse()?;
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let user = Some(decode(url.username())).filter(|user| !user.is_empty());
-        // Forges take a token as any user's password, or as the user.
-        if let Some(token) = self.token.clone().or(url.password().map(decode)).or(user.clone()) {
-            let origin = url.origin().ascii_serialization();
-            command = command
-                .env("GIT_CONFIG_COUNT", "2")
-                // An empty one drops the image's own helpers, which might store the token.
-                .env("GIT_CONFIG_KEY_0", "credential.helper")
-                .env("GIT_CONFIG_VALUE_0", "")
-                .env("GIT_CONFIG_KEY_1", format!("credential.{origin}.helper"))
-                .env("GIT_CONFIG_VALUE_1", CREDENTIAL_HELPER)
-                .env("CAGED_GIT_USER", user.as_deref().unwrap_or("x-access-token"))
-                .env("CAGED_GIT_TOKEN", token.trim());
-        }
+        let (user, token) = match self.token.clone().or(url.password().map(decode)) {
+            Some(token) => (user, Some(token)),
+            None => (None, user.filter(|user| user.len() >= MIN_TOKEN_AS_USER)),
+        };
+        let Some(token) = token.filter(|_| url.scheme() != "git") else { return Ok(()) };
+
+        let origin = url.origin().ascii_serialization();
+        let own = Some(vault.seal(&Secret::new(TOKEN, token).host(&origin))?);
+        let placeholder = secrets::placeholder(TOKEN)?;
+        let variables = [
+            ("GIT_CONFIG_COUNT", "1"),
+            ("GIT_CONFIG_KEY_0", &format!("credential.{origin}.helper")),
+            ("GIT_CONFIG_VALUE_0", CREDENTIAL_HELPER),
+            ("CAGED_GIT_USER", user.as_deref().unwrap_or("x-access-token")),
+            (TOKEN, &placeholder),
+        ];
+        spec.env.splice(..0, variables.map(|(name, value)| (name.into(), value.into())));
+        spec.secrets.push(Grant { name: TOKEN.into(), placeholder, own });
+        Ok(())
+    }
+
+    pub(super) fn step<'a>(&self, sandbox: &'a Sandbox) -> Result<Step<'a>> {
+        let public = self.public_url()?;
+        let branch = if self.commit.is_empty() { &self.branch } else { "" };
+        let args = ["clone", &public, branch, &self.commit, &self.subdirectory];
+        let command = sandbox.shell(CLONE).args(args).cwd(WORKSPACE).env("GIT_TERMINAL_PROMPT", "0");
         Ok(Step { name: "the clone", title: format!("Cloning {public}"), command })
     }
 }

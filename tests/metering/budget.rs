@@ -89,7 +89,10 @@ pub async fn a_paused_agent_goes_on_when_its_budget_is_raised(isolation: Isolati
     agent.stdout.take().unwrap().read_to_string(&mut statuses).await.unwrap();
     assert_eq!(statuses, "200\n200\n");
     let receipt = serde_json::to_value(sandbox.destroy().await.unwrap()).unwrap();
-    assert_eq!(["llm_cost", "sandbox_cost", "budget"].map(|name| receipt[name].as_f64()), [0.25, 0.5, 5.0].map(Some));
+    assert_eq!(
+        ["llm_cost", "sandbox_cost", "budget"].map(|name| receipt[name].as_f64()),
+        [0.25, 0.5, 5.0].map(Some)
+    );
     assert_eq!(world.levels(&sandbox).await[2..], ["sandbox exhausted 0.25", "sandbox set 0.25"]);
 }
 
@@ -107,7 +110,11 @@ pub async fn a_disk_that_cannot_be_saved_means_a_pause(isolation: Isolation) {
 pub async fn set_up_is_held_to_the_budget_too(isolation: Isolation) {
     let world = World::new(quarter).await;
     let builder = world.sandbox(isolation).budget(dollars("0.20")).on_budget(OnBudget::Pause);
-    let error = builder.init_script(crate::world::script("ask; ask; sleep 999")).create().await.unwrap_err();
+    let error = builder
+        .init_script(crate::world::script("ask; ask; sleep 999"))
+        .create()
+        .await
+        .unwrap_err();
     assert!(error.to_string().contains("of its budget of $0.20"), "{error}");
     assert_eq!(world.model.calls().len(), 1);
 }
@@ -124,7 +131,10 @@ pub async fn spending_outlasts_the_process_and_the_sessions(isolation: Isolation
     assert_eq!(world.engine.delete_sessions_before(tomorrow).await.unwrap(), 1);
 
     let sandbox = world.engine.attach("last").await.unwrap();
-    assert_eq!((sandbox.state(), sandbox.info().usage.llm_cost), (SandboxState::Stopped, dollars("0.5")));
+    assert_eq!(
+        (sandbox.state(), sandbox.info().usage.llm_cost),
+        (SandboxState::Stopped, dollars("0.5"))
+    );
     sandbox.wake().await.unwrap();
     let _agent = start(&sandbox, "ask; ask").await;
     sandbox.destroyed().await;

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use crate::world::{World, dollars, quarter, sh};
 
 pub async fn each_endpoint_costs_the_same_streamed_and_whole(isolation: Isolation) {
-    let usage = Usage { input: 2000, cache_read: 8000, output: 1000, reasoning: 400, ..Usage::default() };
+    let usage =
+        Usage { input: 2000, cache_read: 8000, output: 1000, reasoning: 400, ..Usage::default() };
     let world = World::new(move |_| Reply::text("Three words here.").usage(usage)).await;
     let sandbox = world.sandbox(isolation).create().await.unwrap();
     let gemini = "generativelanguage.googleapis.com/v1beta/models/METHOD";
@@ -33,20 +34,28 @@ pub async fn each_endpoint_costs_the_same_streamed_and_whole(isolation: Isolatio
     let receipt = sandbox.destroy().await.unwrap();
     let calls = world.data(&sandbox, EventKind::LlmCall).await;
     let fields = ["model", "streamed", "tokens_in", "tokens_out", "cost_picos"];
-    let calls: Vec<Value> = calls.iter().map(|call| fields.map(|name| call[name].clone()).into()).collect();
+    let calls: Vec<Value> =
+        calls.iter().map(|call| fields.map(|name| call[name].clone()).into()).collect();
     assert_eq!(calls, expected);
 
     let usage = receipt.usage();
     assert_eq!((usage.llm_calls, usage.tokens_in, usage.llm_cost), (12, 120_000, dollars("0.218")));
     assert_eq!(serde_json::to_value(&receipt).unwrap()["total_cost"], 0.218);
     assert_eq!(world.engine.session("last").await.unwrap().model.unwrap(), "gpt-5.5");
-    world.engine.verify_receipt(&serde_json::to_string(&receipt).unwrap().parse().unwrap()).await.unwrap();
+    world
+        .engine
+        .verify_receipt(&serde_json::to_string(&receipt).unwrap().parse().unwrap())
+        .await
+        .unwrap();
 }
 
 pub async fn a_call_is_recorded_with_its_tools_and_its_history_only_once(isolation: Isolation) {
-    let world = World::new(|request| Reply::tool("Bash", json!({"turn": request.turn})).tokens(10, 1)).await;
+    let world =
+        World::new(|request| Reply::tool("Bash", json!({"turn": request.turn})).tokens(10, 1))
+            .await;
     let sandbox = world.sandbox(isolation).create().await.unwrap();
-    let message = |turn: usize| json!({"role": "user", "content": format!("{turn}").repeat(10_000)});
+    let message =
+        |turn: usize| json!({"role": "user", "content": format!("{turn}").repeat(10_000)});
     for turn in 0..10 {
         let messages: Vec<_> = (0..=turn).map(message).collect();
         let body = json!({"model": "claude-sonnet-5-5", "stream": true, "messages": messages});
@@ -58,12 +67,14 @@ pub async fn a_call_is_recorded_with_its_tools_and_its_history_only_once(isolati
     let tool = world.data(&sandbox, EventKind::ToolCall).await.pop().unwrap();
     assert_eq!((&tool["tool"], &tool["arguments"]), (&json!("Bash"), &json!({"turn": 9})));
     let last = world.engine.conversation("last", tool["llm_call"].as_u64().unwrap()).await.unwrap();
-    let messages: Vec<_> = last.prompt.iter().filter_map(|piece| piece.get("message")).cloned().collect();
+    let messages: Vec<_> =
+        last.prompt.iter().filter_map(|piece| piece.get("message")).cloned().collect();
     assert_eq!(messages, (0..10).map(message).collect::<Vec<_>>());
     assert_eq!(last.reply["content"][0]["name"], "Bash");
 
     let database = rusqlite::Connection::open(world.home.path().join("caged.db")).unwrap();
-    let stored: i64 = database.query_one("SELECT sum(length(data)) FROM blobs", [], |row| row.get(0)).unwrap();
+    let stored: i64 =
+        database.query_one("SELECT sum(length(data)) FROM blobs", [], |row| row.get(0)).unwrap();
     assert!((100_000..120_000).contains(&stored), "{stored} bytes, of 550,000 sent");
     world.engine.verify("last").await.unwrap();
     database.execute("DELETE FROM blobs WHERE length(data) > 10000", []).unwrap();

@@ -19,7 +19,14 @@ pub async fn only_running_time_is_charged(isolation: Isolation) {
         sandbox.info().usage,
         world.engine.sandbox_info("last").await.unwrap().usage,
         world.engine.session("last").await.unwrap().usage,
-        world.engine.spending(SystemTime::UNIX_EPOCH..=SystemTime::now()).await.unwrap().iter().map(|it| it.usage).sum(),
+        world
+            .engine
+            .spending(SystemTime::UNIX_EPOCH..=SystemTime::now())
+            .await
+            .unwrap()
+            .iter()
+            .map(|it| it.usage)
+            .sum(),
     ];
     assert!(live.iter().all(|usage| usage.compute_cost >= dollars("1")), "{live:?}");
 

@@ -31,7 +31,8 @@ pub async fn no_setting_of_a_sandbox_loosens_a_ceiling(isolation: Isolation) {
     let world = World::new(quarter).await;
     let old = world.sandbox(isolation).budget(dollars("50")).create().await.unwrap();
     old.stop().await.unwrap();
-    world.write("config.toml", "[budget]\nceiling = 2\n[egress]\nceiling = ['*.anthropic.com:443']");
+    world
+        .write("config.toml", "[budget]\nceiling = 2\n[egress]\nceiling = ['*.anthropic.com:443']");
     let new = || world.sandbox(isolation);
     let wider = [
         new().budget(dollars("2.01")),
@@ -57,13 +58,23 @@ pub async fn no_setting_of_a_sandbox_loosens_a_ceiling(isolation: Isolation) {
 
 pub async fn prices_and_hosts_can_be_added(isolation: Isolation) {
     let world = World::new(quarter).await;
-    world.write("prices.toml", &format!("{FREE_COMPUTE}[[model]]\nnames = ['own']\ninput = 1\noutput = 4\n"));
+    world.write(
+        "prices.toml",
+        &format!("{FREE_COMPUTE}[[model]]\nnames = ['own']\ninput = 1\noutput = 4\n"),
+    );
     world.write("config.toml", "[llm.hosts]\n'llm.test' = 'openai'");
     let sandbox = world.sandbox(isolation).create().await.unwrap();
-    assert_eq!(sh(&sandbox, r#"post llm.test/v1/chat/completions '{"model":"own"}'"#).await, "200\n");
+    assert_eq!(
+        sh(&sandbox, r#"post llm.test/v1/chat/completions '{"model":"own"}'"#).await,
+        "200\n"
+    );
     assert_eq!(sandbox.destroy().await.unwrap().usage().llm_cost, dollars("0.10"));
 
-    for wrong in ["[llm.hosts]\n'*.test' = 'openai'", "[llm.hosts]\n'a.test' = 'x'", "[budget]\nmonthly = -1"] {
+    for wrong in [
+        "[llm.hosts]\n'*.test' = 'openai'",
+        "[llm.hosts]\n'a.test' = 'x'",
+        "[budget]\nmonthly = -1",
+    ] {
         world.write("config.toml", wrong);
         let error = world.sandbox(isolation).create().await.unwrap_err().to_string();
         assert!(error.contains("config.toml, line 2: "), "{error}");

@@ -8,10 +8,21 @@ use crate::world::{KEY, World, key, quarter, sandbox, sh};
 
 pub async fn the_value_is_nowhere_but_at_its_host(isolation: Isolation) {
     let world = World::new(quarter).await;
-    let stored = world.engine.set_secret(Secret::new("ANTHROPIC_API_KEY", format!("{KEY}\r\n"))).await;
+    let stored =
+        world.engine.set_secret(Secret::new("ANTHROPIC_API_KEY", format!("{KEY}\r\n"))).await;
     assert_eq!(stored.unwrap().hosts, ["api.anthropic.com"]);
-    let sandbox = world.sandbox(isolation).secret("ANTHROPIC_API_KEY").persistent(true).create().await.unwrap();
-    let output = sh(&sandbox, "MODEL_KEY=$ANTHROPIC_API_KEY; ask; post api.x.ai/v1/responses '{\"model\":\"m\"}'; env").await;
+    let sandbox = world
+        .sandbox(isolation)
+        .secret("ANTHROPIC_API_KEY")
+        .persistent(true)
+        .create()
+        .await
+        .unwrap();
+    let output = sh(
+        &sandbox,
+        "MODEL_KEY=$ANTHROPIC_API_KEY; ask; post api.x.ai/v1/responses '{\"model\":\"m\"}'; env",
+    )
+    .await;
     assert!(output.starts_with("200\n401\n") && !output.contains(KEY), "{output}");
     assert!(output.contains("ANTHROPIC_API_KEY=sk-ant-"), "{output}");
 

@@ -81,7 +81,9 @@ impl World {
     pub async fn levels(&self, sandbox: &Sandbox) -> Vec<String> {
         let events = self.data(sandbox, EventKind::Lifecycle).await;
         let budgets = events.iter().filter_map(|data| data.get("budget"));
-        budgets.map(|it| format!("{} {} {}", it["scope"], it["level"], it["spent"]).replace('"', "")).collect()
+        budgets
+            .map(|it| format!("{} {} {}", it["scope"], it["level"], it["spent"]).replace('"', ""))
+            .collect()
     }
 }
 

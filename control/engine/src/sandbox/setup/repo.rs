@@ -133,7 +133,8 @@ impl Repo {
         let public = self.public_url()?;
         let branch = if self.commit.is_empty() { &self.branch } else { "" };
         let args = ["clone", &public, branch, &self.commit, &self.subdirectory];
-        let command = sandbox.shell(CLONE).args(args).cwd(WORKSPACE).env("GIT_TERMINAL_PROMPT", "0");
+        let command =
+            sandbox.shell(CLONE).args(args).cwd(WORKSPACE).env("GIT_TERMINAL_PROMPT", "0");
         Ok(Step { name: "the clone", title: format!("Cloning {public}"), command })
     }
 }

@@ -127,6 +127,10 @@ pub async fn guard(shared: Weak<Shared>, run: Arc<Run>) -> Option<()> {
         if run.is_paused() {
             continue;
         }
+        if !is_due {
+            // An agent in the background that calls a model is at work.
+            run.link.touch();
+        }
         let (state, watched) = (Arc::clone(&shared.upgrade()?.state), Arc::clone(&run));
         let review = blocking(move || {
             // A file that is being edited must not lift the caps.

@@ -117,9 +117,11 @@ impl PendingSandbox {
     pub async fn start(self) -> Result<Sandbox> {
         let sandbox = self.sandbox.clone();
         let turn = sandbox.0.turn.lock().await;
+        let mut abandon = sandbox.0.abandon.subscribe();
+        let abandoned = async { abandon.wait_for(Option::is_some).await.ok()?.clone() };
         let outcome = tokio::select! {
             biased;
-            () = sandbox.0.abandon.notified() => Err(Error::Ended("it was destroyed".into())),
+            Some(reason) = abandoned => Err(Error::Ended(reason)),
             outcome = self.first_boot() => outcome,
         };
         if let Err(error) = outcome {

@@ -29,7 +29,7 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::Notify;
+use tokio::sync::watch;
 
 pub use self::boot::StartTimes;
 pub use self::builder::SandboxBuilder;
@@ -72,8 +72,8 @@ pub(crate) struct Shared {
     turn: tokio::sync::Mutex<()>,
     /// Held while set-up runs.
     setting_up: tokio::sync::Mutex<()>,
-    /// Has a creation give up its turn.
-    abandon: Notify,
+    /// Has a creation give up its turn, for this reason.
+    abandon: watch::Sender<Option<String>>,
 }
 
 impl Sandbox {
@@ -87,7 +87,7 @@ impl Sandbox {
             run: Mutex::default(),
             turn: Default::default(),
             setting_up: Default::default(),
-            abandon: Notify::new(),
+            abandon: watch::Sender::default(),
         });
         state.register(&shared.id, &shared);
         minder::start(&shared);

@@ -82,7 +82,7 @@ impl Sandbox {
 
     pub(super) async fn destroy_for(&self, reason: Option<String>) -> Result<()> {
         let sandbox = self.clone();
-        self.0.abandon.notify_one();
+        self.0.abandon.send_replace(Some(reason.clone().unwrap_or("it was destroyed".into())));
         to_completion(async move {
             let _turn = sandbox.0.turn.lock().await;
             sandbox.destroy_in_turn(reason).await

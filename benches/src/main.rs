@@ -3,6 +3,7 @@
 mod boot;
 mod memory;
 mod network;
+mod proxy;
 mod race;
 mod report;
 mod sandbox;
@@ -52,6 +53,8 @@ enum Suite {
     Network,
     /// A microVM's TCP, through virtio-net; only when named
     VmNetwork,
+    /// Streamed chunks and TLS through the proxy, beside a direct connection; only when named
+    Proxy,
     /// A warm command over HTTP in a container, and the record's speed; only when named
     Server,
     /// A warm command over HTTP in a microVM; only when named
@@ -66,8 +69,14 @@ impl Options {
 }
 
 fn main() -> Result<()> {
+    if let [_, mode, args @ ..] = &Vec::from_iter(std::env::args())[..]
+        && mode == proxy::client::MODE
+    {
+        return proxy::client::run(args);
+    }
     let options = Options::parse();
-    let sends_traffic = |suite: &Suite| matches!(suite, Suite::Network | Suite::VmNetwork);
+    let sends_traffic =
+        |suite: &Suite| matches!(suite, Suite::Network | Suite::VmNetwork | Suite::Proxy);
     if options.suites.iter().any(sends_traffic) && !caged_netns::is_inside() {
         let status = caged_netns::rerun(std::env::args_os().skip(1))?;
         ensure!(status.success(), "the benchmark failed in its network namespace");
@@ -86,6 +95,7 @@ fn main() -> Result<()> {
             (Suite::Container, _) => sandbox::run_container(&options, &mut report)?,
             (Suite::Network, _) => network::run(Isolation::Container, &options, &mut report)?,
             (Suite::VmNetwork, Ok(())) => network::run(Isolation::Vm, &options, &mut report)?,
+            (Suite::Proxy, _) => proxy::run(&options, &mut report)?,
             (Suite::Server, _) => server::run(Isolation::Container, &options, &mut report)?,
             (Suite::VmServer, Ok(())) => server::run(Isolation::Vm, &options, &mut report)?,
             (_, Err(reason)) if was_asked_for => bail!(reason),

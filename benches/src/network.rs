@@ -72,7 +72,7 @@ pub fn run(isolation: Isolation, options: &Options, report: &mut Report) -> Resu
     Ok(())
 }
 
-fn sample(stdout: &[u8], stderr: &[u8]) -> Result<Sample> {
+pub fn sample(stdout: &[u8], stderr: &[u8]) -> Result<Sample> {
     let nanos = String::from_utf8_lossy(stdout).trim().parse();
     let nanos = nanos.with_context(|| String::from_utf8_lossy(stderr).into_owned())?;
     Ok(Sample { time: Duration::from_nanos(nanos), phases: Vec::new(), memory_kib: None })

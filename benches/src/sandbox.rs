@@ -21,7 +21,7 @@ const OUTPUT: [u8; 3] = *b"hi\n";
 pub struct Host {
     pub engine: Engine,
     pub runtime: Runtime,
-    _home: TempDir,
+    pub home: TempDir,
 }
 
 pub fn run_vm(options: &Options, report: &mut Report) -> Result<()> {
@@ -49,7 +49,7 @@ impl Host {
     pub fn new() -> Result<Self> {
         let home = tempfile::tempdir()?;
         let engine = Engine::builder().home(home.path()).open()?;
-        Ok(Self { engine, runtime: Runtime::new()?, _home: home })
+        Ok(Self { engine, runtime: Runtime::new()?, home })
     }
 
     fn start(&self, builder: SandboxBuilder) -> Result<Sample> {

@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a failed step fails the test")]
 
 mod bypass;
+mod clients;
 mod metering;
 mod operator;
 mod policy;
@@ -60,9 +61,13 @@ suite! {
     secrets::a_request_for_another_host_is_refused_and_recorded,
     secrets::a_server_with_a_bad_certificate_gets_nothing,
     secrets::git_clones_many_refs_and_pushes_50_mb,
-    secrets::every_languages_client_trusts_the_proxy,
+    secrets::a_body_that_ends_with_its_connection_is_whole,
+    clients::every_languages_client_trusts_the_proxy,
+    clients::a_guest_without_a_store_gets_one,
     metering::each_event_arrives_before_the_next_is_sent,
     metering::a_client_that_hangs_up_pays_for_the_whole_reply,
+    metering::a_client_that_hangs_up_while_it_waits_pays_nothing,
+    metering::a_local_model_is_metered_without_tls_and_by_its_name_only,
     metering::a_client_that_stops_reading_delays_no_bill,
     metering::a_call_that_its_sandbox_does_not_outlive_is_estimated,
     metering::compressed_calls_are_read,

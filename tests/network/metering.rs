@@ -4,7 +4,7 @@ use std::io::Write;
 use std::net::{Ipv4Addr, TcpStream};
 use std::sync::{Mutex, mpsc};
 
-use caged::{EventKind, Isolation, Sandbox, Secret};
+use caged::{EventKind, Isolation, Money, Process, Sandbox, Secret};
 use caged_scripted::{Reply, Request, Server, Usage};
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -62,6 +62,13 @@ fn stepwise(reply: Reply) -> (mpsc::Sender<()>, impl Fn(&Request) -> Reply + Sen
     (step, move |_: &Request| reply.lock().unwrap().take().unwrap())
 }
 
+async fn hang_up(sandbox: &Sandbox, client: &Process) {
+    client.kill().await.unwrap();
+    client.wait().await.unwrap();
+    // The lookup follows the connection's end through the stack.
+    sh(sandbox, "getent hosts after.test").await;
+}
+
 pub async fn each_event_arrives_before_the_next_is_sent(isolation: Isolation) {
     let (step, script) = stepwise(Reply::text("one two three").tokens(1000, 100));
     let (world, model) = world_with(&["api.anthropic.com"], script).await;
@@ -90,14 +97,60 @@ pub async fn a_client_that_hangs_up_pays_for_the_whole_reply(isolation: Isolatio
             sandbox.shell(format!("exec {CALL} --http{version}")).spawn().await.unwrap();
         let mut lines = BufReader::new(client.stdout.take().unwrap()).lines();
         assert_eq!(lines.next_line().await.unwrap().unwrap(), "event: message_start");
-        client.kill().await.unwrap();
-        client.wait().await.unwrap();
-        // This follows the hang-up through the stack.
-        sh(&sandbox, "getent hosts after.test").await;
+        hang_up(&sandbox, &client).await;
         drop(step);
         let call = &calls(&world, &sandbox, done + 1).await[done];
         assert!(call["cost"] == 0.14 && call["estimated"] == false, "{call}");
     }
+}
+
+pub async fn a_client_that_hangs_up_while_it_waits_pays_nothing(isolation: Isolation) {
+    let (step, held) = stepwise(Reply::text("first").tokens(1000, 100));
+    let script = move |it: &Request| if it.turn == 0 { held(it) } else { Reply::text("later") };
+    let (world, model) = world_with(&["api.anthropic.com"], script).await;
+    let sandbox = start(&world, isolation).await;
+    // One call might cost more than this, so the next waits for it.
+    sandbox.set_budget(Money::from_dollars(0.05).unwrap()).await.unwrap();
+    let mut first = sandbox.shell(CALL).spawn().await.unwrap();
+    let mut answer = BufReader::new(first.stdout.take().unwrap()).lines();
+    answer.next_line().await.unwrap().unwrap();
+
+    for version in ["1.1", "2"] {
+        let waiting = format!("exec {CALL} -v --http{version} 2>&1");
+        let mut waiting = sandbox.shell(waiting).spawn().await.unwrap();
+        let mut lines = BufReader::new(waiting.stdout.take().unwrap()).lines();
+        while !lines.next_line().await.unwrap().unwrap().contains("completely sent off") {}
+        hang_up(&sandbox, &waiting).await;
+    }
+    drop(step);
+    assert!(sh(&sandbox, CALL).await.contains("later"));
+    sandbox.destroy().await.unwrap();
+    assert_eq!([calls(&world, &sandbox, 2).await.len(), model.calls().len()], [2, 2]);
+}
+
+pub async fn a_local_model_is_metered_without_tls_and_by_its_name_only(isolation: Isolation) {
+    let model = Server::http(KEY, |_| Reply::text("local").tokens(1000, 100)).unwrap();
+    let (address, port) = (model.address(), model.address().port());
+    let world = World::with(
+        &format!(
+            "llm.hosts = {{ 'http://model.test' = 'anthropic' }}
+            egress = {{ allow_private = ['127.0.0.1'], routes = {{ 'model.test:80' = '{address}' }} }}"
+        ),
+        |engine| engine,
+    );
+    let key = Secret::new("ANTHROPIC_API_KEY", KEY).host("http://model.test");
+    world.engine.set_secret(key.host(format!("http://mapped.test:{port}"))).await.unwrap();
+    let sandbox = start(&world, isolation).await;
+    let call =
+        async |host: &str| sh(&sandbox, &CALL.replace("https://api.anthropic.com", host)).await;
+
+    assert!(call("model.test").await.contains("local"));
+    assert_eq!(calls(&world, &sandbox, 1).await[0]["cost"], 0.003);
+    for alias in ["loopback.test", "mapped.test"] {
+        let answer = call(&format!("{alias}:{port}")).await;
+        assert!(answer.contains("leads to model.test, which is metered"), "{answer}");
+    }
+    assert_eq!(model.requests().len(), 1);
 }
 
 pub async fn a_client_that_stops_reading_delays_no_bill(isolation: Isolation) {
@@ -139,9 +192,10 @@ pub async fn compressed_calls_are_read(isolation: Isolation) {
     assert_eq!(calls(&world, &sandbox, 1).await[0]["cost"], 0.1184415);
 
     let bomb = format!(
-        "head -c 70000000 /dev/zero | gzip | {curl} -H 'Content-Encoding: gzip' --data-binary @-"
+        "head -c 40000000 /dev/zero | gzip | {curl} -H 'Content-Encoding: gzip' --data-binary @-"
     );
-    assert!(sh(&sandbox, &bomb).await.contains("the request is over 64 MiB"));
+    let refusal = sh(&sandbox, &bomb).await;
+    assert!(refusal.contains("the request is over 32 MiB"), "{refusal}");
     assert_eq!(model.calls().len(), 1);
 }
 

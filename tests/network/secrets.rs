@@ -13,7 +13,7 @@ use crate::world::{Seen, World, denials, read_head, serve, sh};
 const BEARER: &str = r#"curl -sS -H "Authorization: Bearer $TOKEN""#;
 
 /// A world in which `TOKEN` is bound to these hosts, and the site is trusted.
-async fn world_with(hosts: &[&str]) -> (World, Site) {
+pub async fn world_with(hosts: &[&str]) -> (World, Site) {
     let site = Site::serve((PUBLIC, 443)).await;
     let world = World::with("", |engine| engine.extra_ca(site.root()));
     let secret = hosts.iter().fold(Secret::new("TOKEN", TOKEN), |secret, &host| secret.host(host));
@@ -58,6 +58,12 @@ pub async fn a_credential_is_swapped_in_either_version_of_http(isolation: Isolat
             flow["bytes_sent"].as_u64() > Some(500) && flow["bytes_received"].as_u64() > Some(500)
         );
     }
+}
+
+pub async fn a_body_that_ends_with_its_connection_is_whole(isolation: Isolation) {
+    let (world, _site) = world_with(&["abrupt.test"]).await;
+    let sandbox = start(&world, isolation).await;
+    assert_eq!(sh(&sandbox, "curl -sS https://abrupt.test").await, "unframed");
 }
 
 pub async fn anywhere_else_a_placeholder_stays_one(isolation: Isolation) {
@@ -237,48 +243,4 @@ pub async fn git_clones_many_refs_and_pushes_50_mb(isolation: Isolation) {
 
     let search = "grep -rl 'made-up-[t]oken' /workspace /root /etc; env | grep 'made-up-[t]oken'";
     assert_eq!(sh(&cloned, search).await, "");
-}
-
-const JAVA_CLIENT: &str = r#"class Get { public static void main(String[] a) throws Exception {
-    var url = java.net.URI.create("https://api.test/java").toURL();
-    System.out.println(((java.net.HttpURLConnection) url.openConnection()).getResponseCode());
-} }"#;
-
-pub async fn every_languages_client_trusts_the_proxy(isolation: Isolation) {
-    let (world, _site) = world_with(&["api.test"]).await;
-    let builder =
-        world.sandbox(isolation).template("test-clients").memory_mib(1024).persistent(true);
-    let sandbox =
-        builder.secret("TOKEN").create().await.expect("`cargo xtask test` builds the image");
-    sandbox.write_file("Get.java", JAVA_CLIENT).await.unwrap();
-    assert!(sh(&sandbox, "python3 --version").await.starts_with("Python 3.13"));
-    let clients = [
-        "curl -sSo /dev/null -w '%{http_code}\\n' https://api.test",
-        r#"node -e 'fetch("https://api.test").then(it => console.log(it.status))'"#,
-        r#"python3 -c 'import urllib.request as it; print(it.urlopen("https://api.test").status)'"#,
-        r#"python3 -c 'import requests as it; print(it.get("https://api.test").status_code)'"#,
-        r#"python3 -c 'import httpx as it; print(it.get("https://api.test").status_code)'"#,
-        "java Get.java",
-    ];
-    for client in clients {
-        assert_eq!(sh(&sandbox, client).await, "200\n", "{client}");
-    }
-
-    // This is how Debian makes the store of a Java that is installed later.
-    let install = "rm $store; dpkg-trigger --no-await update-ca-certificates-java-fresh; dpkg --triggers-only -a";
-    let store = "store=/etc/ssl/certs/java/cacerts";
-    let output =
-        sh(&sandbox, &format!("{store}; {{ {install}; }} > /dev/null; java Get.java")).await;
-    assert_eq!(output, "200\n");
-
-    // And this is the form in which other builds of Java bring theirs.
-    let convert = "keytool -J-Dkeystore.pkcs12.certProtectionAlgorithm=NONE -J-Dkeystore.pkcs12.macAlgorithm=NONE \
-        -importcert -noprompt -alias own -file /etc/ssl/certs/ISRG_Root_X1.pem -storetype pkcs12 -keystore $store";
-    let output = sh(&sandbox, &format!("{store}; rm $store; {convert}; java Get.java")).await;
-    assert!(output.contains("unable to find valid certification path"), "{output}");
-    sandbox.stop().await.unwrap();
-    sandbox.wake().await.unwrap();
-    let list =
-        "keytool -list -v -cacerts -storepass changeit 2>&1 | grep -c 'Owner: CN=ISRG Root X1'";
-    assert_eq!(sh(&sandbox, &format!("java Get.java; {list}")).await, "200\n1\n");
 }

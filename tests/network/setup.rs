@@ -84,6 +84,7 @@ pub async fn a_clone_passes_an_allowlist_and_leaves_no_token(isolation: Isolatio
 const NPM: &str = r#"#!/bin/sh
 [ "$1" = config ] && exec echo "${NPM_CONFIG_REGISTRY:-http://registry.test/}"
 for name; do :; done
+openssl storeutl -noout -text "$SSL_CERT_FILE" | grep -c 'Subject: CN=Caged' > /usr/local/authorities
 curl -sf -o "/usr/local/bin/$name" "http://registry.test/$name" && chmod +x "/usr/local/bin/$name"
 "#;
 
@@ -109,13 +110,14 @@ pub async fn packages_come_from_the_images_registry_and_only_once(isolation: Iso
     assert!(sh(&first, "tool; curl -s registry.test").await.starts_with("installed\nCaged"));
     assert_eq!(engine.sandbox_info("last").await.unwrap().id, first.id());
     let second = new().network(Network::None).package("npm:tool").create().await.unwrap();
-    assert_eq!(sh(&second, "tool").await, "installed\n");
+    // Other installations may get this image, so its installer did not trust this one's proxy.
+    assert_eq!(sh(&second, "tool; cat /usr/local/authorities").await, "installed\n0\n");
     assert_eq!(requests.all(), ["/missing", "/tool"]);
 
     let third = listed().env("NPM_CONFIG_REGISTRY", "http://other.test/");
     let third =
         third.init_script("npm install tool; ! curl -f other.test/tool").create().await.unwrap();
-    assert_eq!(sh(&third, "tool").await, "installed\n");
+    assert_eq!(sh(&third, "tool; cat /usr/local/authorities").await, "installed\n1\n");
     let cut_off = new().network(Network::None).init_script("npm install tool").create().await;
     assert!(matches!(cut_off, Err(Error::Setup { .. })), "{cut_off:?}");
 

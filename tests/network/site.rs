@@ -21,7 +21,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use tempfile::TempDir;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 
 use crate::world::Seen;
@@ -29,7 +29,7 @@ use crate::world::Seen;
 type Body = UnsyncBoxBody<Bytes, Infallible>;
 
 /// The names in its certificate.
-const NAMES: [&str; 4] = ["api.test", "git.test", "old.test", "other.test"];
+const NAMES: [&str; 5] = ["abrupt.test", "api.test", "git.test", "old.test", "other.test"];
 
 /// What `/git` wants: `x-access-token`, a colon and [`TOKEN`], in Base64.
 pub const BASIC: &str = "Basic eC1hY2Nlc3MtdG9rZW46bWFkZS11cC10b2tlbg==";
@@ -46,7 +46,7 @@ pub struct Site {
 }
 
 impl Site {
-    /// It speaks HTTP/2 too, except as `old.test`.
+    /// It speaks HTTP/2 too, except as `old.test`, or as `abrupt.test`, which never ends TLS.
     pub async fn serve(address: impl Into<SocketAddr>) -> Self {
         let folder = Arc::new(TempDir::new().unwrap());
         let site = Self { requests: Seen::default(), connections: Seen::default(), folder };
@@ -87,10 +87,19 @@ impl Site {
 
     async fn converse(self, stream: tokio::net::TcpStream, mut config: ServerConfig) -> Option<()> {
         let start = tokio_rustls::LazyConfigAcceptor::new(Default::default(), stream).await.ok()?;
-        if start.client_hello().server_name() != Some("old.test") {
+        if start
+            .client_hello()
+            .server_name()
+            .is_none_or(|it| !["abrupt.test", "old.test"].contains(&it))
+        {
             config.alpn_protocols = vec!["h2".into(), "http/1.1".into()];
         }
-        let stream = start.into_stream(config.into()).await.ok()?;
+        let mut stream = start.into_stream(config.into()).await.ok()?;
+        if stream.get_ref().1.server_name() == Some("abrupt.test") {
+            BufReader::new(&mut stream).read_line(&mut String::new()).await.ok()?;
+            stream.write_all(b"HTTP/1.0 200 OK\r\n\r\nunframed").await.ok()?;
+            return stream.flush().await.ok();
+        }
         let is_h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
         let (stream, service) =
             (TokioIo::new(stream), service_fn(move |it| self.clone().answer(it)));

@@ -6,10 +6,12 @@ use std::time::{Duration, Instant};
 
 use caged_meter::Standing;
 use futures_util::future::join_all;
+use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::dial::LOOKUP_PATIENCE_BEHIND_PROXY;
+use super::Stop;
+use super::dial::{self, LOOKUP_PATIENCE_BEHIND_PROXY};
 use super::refusal::WEB_PORTS;
 use crate::event::Report;
 use crate::policy::{HTTPS_PORT, unwrap_ipv4};
@@ -76,26 +78,32 @@ pub fn judge_limit(context: &Context, report: &Report) -> Result<(), Denial> {
     Ok(())
 }
 
-/// Refuses a metered host's address, if the guest gave that itself.
-pub async fn judge_address(context: &Context, host: &Host, port: u16) -> Result<(), Denial> {
-    match *host {
-        Host::Address(address) if context.settings.route(host, port).is_none() => {
-            judge_targets(context, host, port, &[address]).await
-        }
-        _ => Ok(()),
+/// Connects to a host that is not metered, unless its address is a metered one's.
+pub async fn connect(
+    context: &Context,
+    host: &Host,
+    port: u16,
+    small: bool,
+) -> Result<TcpStream, Stop> {
+    let is_routed = context.settings.route(host, port).is_some();
+    if let (Host::Address(address), false) = (host, is_routed) {
+        judge_targets(context, host, port, &[*address]).await?;
     }
+    let server = dial::connect(context, host, port, small).await?;
+    if !is_routed && ignores_names(context, port) {
+        judge_alias(context, host, port, server.peer_addr()?).await?;
+    }
+    Ok(server)
 }
 
-/// Whether a metered server could be behind this name, and take any request as meant for itself.
+/// Whether a metered server has this port, and might take a request for any name as its own.
 /// On the web's own ports, ordinary sites share providers' addresses.
-pub fn ignores_names(context: &Context, host: &Host, port: u16) -> bool {
+fn ignores_names(context: &Context, port: u16) -> bool {
     let is_served_there = |(name, _): &(Host, Host)| {
         let standing = context.interception.standing(name, Some(port));
         !matches!(standing, Some(Standing::Metered { port: own, .. }) if own != port)
     };
-    !WEB_PORTS.contains(&port)
-        && context.settings.route(host, port).is_none()
-        && places(context, port).iter().any(is_served_there)
+    !WEB_PORTS.contains(&port) && places(context, port).iter().any(is_served_there)
 }
 
 /// Refuses a name that has led to a metered host's address. `dialled` may be the upstream proxy.

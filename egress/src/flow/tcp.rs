@@ -68,14 +68,7 @@ async fn serve_relayed(context: &Context, knock: Knock, host: &Host, report: Rep
         if policy.binds_names() { inspector.borrow().verdict() } else { Ok(()) }
     };
 
-    let connect = async {
-        bypass::judge_address(context, host, port).await?;
-        let server = dial::connect(context, host, port, knock.is_crowded()).await?;
-        if bypass::ignores_names(context, host, port) {
-            bypass::judge_alias(context, host, port, server.peer_addr()?).await?;
-        }
-        Ok(server)
-    };
+    let connect = bypass::connect(context, host, port, knock.is_crowded());
     let server = match while_allowed(context, judge, connect).await {
         Ok(server) => server,
         Err(stop) => return turn_away(knock, report, stop).await,

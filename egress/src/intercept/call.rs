@@ -32,7 +32,7 @@ struct Admitted {
     head: Parts,
     body: Bytes,
     swapped: Swapped,
-    slot: Share,
+    slot: Rc<Share>,
 }
 
 /// A call that may have left. However it ends, it is charged.
@@ -47,7 +47,7 @@ pub async fn make(
     format: Format,
     mut head: Parts,
     body: Incoming,
-    slot: Share,
+    slot: Rc<Share>,
 ) -> Result<Response<Body>, Problem> {
     let interception = &session.context.interception;
     let (body, held) = read(session, &head, body).await?;

@@ -17,14 +17,16 @@ use super::session::{Session, Target};
 use super::tasks::Tasks;
 use super::upstream::Upstream;
 use super::wire::{Io, Wire};
-use super::{H2, buffer_len, explain};
+use super::{H2, buffer_len};
 use crate::event::Report;
 use crate::flow::{Stop, bypass, refusal};
 use crate::inspect::Dialect;
 use crate::stack::{Knock, Stream};
 use crate::{Context, Denial, Host};
 
+/// The most streams on an HTTP/2 connection, and on one of a guest that has many.
 const MAX_STREAMS: u32 = 100;
+const CROWDED_STREAMS: u32 = 8;
 const MAX_HEAD_BYTES: u32 = 64 << 10;
 
 /// Serves a connection until the guest has gone, and its calls to models have ended.
@@ -145,12 +147,12 @@ async fn serve_h1(io: Box<dyn Io>, session: &Rc<Session>) -> Result<(), Stop> {
 async fn serve_h2(io: Box<dyn Io>, session: &Rc<Session>) -> Result<(), Stop> {
     let service = service_fn(|request| {
         let session = Rc::clone(session);
-        async move { Ok::<_, Infallible>(session.answer(request).await) }
+        Box::pin(async move { Ok::<_, Infallible>(session.answer(request).await) })
     });
     let (streams, len) = (Tasks::default(), buffer_len(session.target.crowded));
     let connection = http2::Builder::new(streams.spawner())
         .auto_date_header(false)
-        .max_concurrent_streams(MAX_STREAMS)
+        .max_concurrent_streams(if session.target.crowded { CROWDED_STREAMS } else { MAX_STREAMS })
         .max_header_list_size(MAX_HEAD_BYTES)
         .initial_stream_window_size(len * 2)
         .initial_connection_window_size(len * 4)
@@ -159,10 +161,13 @@ async fn serve_h2(io: Box<dyn Io>, session: &Rc<Session>) -> Result<(), Stop> {
     connection.await.or_else(|error| judge_end(&error))
 }
 
-/// Clients hang up in every way, and that is no failure. A broken response is on record already.
+/// Clients hang up in every way, and that is no failure. A failure resets the connection, so that
+/// a response which broke off cannot pass for a whole one.
 fn judge_end(error: &hyper::Error) -> Result<(), Stop> {
-    if !error.is_parse() {
-        return Ok(());
-    }
-    Err(io::Error::other(format!("the sandbox sent what is not HTTP: {}", explain(error))).into())
+    let reason = match std::error::Error::source(error) {
+        _ if error.is_parse() => format!("the sandbox sent what is not HTTP: {error}"),
+        Some(cause) if error.is_user() => cause.to_string(),
+        _ => return Ok(()),
+    };
+    Err(io::Error::other(reason).into())
 }

@@ -31,10 +31,12 @@ pub struct Screened {
     encoded: Bytes,
     decoder: Option<Decoder>,
     mask: Mask,
+    /// Whether only the connection's end says where the body's is.
+    is_unframed: bool,
     /// Once the data has ended: the trailers, if they have yet to go on.
     end: Option<Option<HeaderMap>>,
     report: Rc<Report>,
-    _slot: Share,
+    _slot: Rc<Share>,
 }
 
 /// What cannot be read passes as it is, unless it `must_read`.
@@ -43,7 +45,7 @@ pub fn screen(
     mask: Mask,
     must_read: bool,
     report: &Rc<Report>,
-    slot: Share,
+    slot: Rc<Share>,
 ) -> Result<Response<Screened>, Unreadable> {
     let (mut head, body) = response.into_parts();
     // hyper undoes no other, and the header does not go on.
@@ -57,13 +59,17 @@ pub fn screen(
         Err(_) if must_read => return Err(Unreadable),
         decoder => decoder.ok().filter(|decoder| !decoder.is_identity()),
     };
+    let is_framed =
+        [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|it| head.headers.contains_key(it));
+    let is_unframed = head.version < Version::HTTP_2 && !is_framed;
     if decoder.is_some() {
         head.headers.remove(CONTENT_ENCODING);
         head.headers.remove(CONTENT_LENGTH);
     }
     screen_head(&mut head, &mask);
     let (encoded, report) = (Bytes::new(), Rc::clone(report));
-    let body = Screened { body, encoded, decoder, mask, end: None, report, _slot: slot };
+    let body =
+        Screened { body, encoded, decoder, mask, is_unframed, end: None, report, _slot: slot };
     Ok(Response::from_parts(head, body))
 }
 
@@ -78,6 +84,11 @@ pub fn screen_head(head: &mut Parts, mask: &Mask) {
 pub fn decoder_for(headers: &HeaderMap) -> io::Result<Decoder> {
     let encodings = Vec::from_iter(headers::items(headers, CONTENT_ENCODING)).join(&b',');
     Decoder::for_encoding(Some(&String::from_utf8_lossy(&encodings)))
+}
+
+fn is_bare_close(error: &hyper::Error) -> bool {
+    let cause = std::error::Error::source(error).and_then(|it| it.downcast_ref::<io::Error>());
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::UnexpectedEof)
 }
 
 impl Screened {
@@ -95,8 +106,11 @@ impl Screened {
                     self.mask.push(decoder.push(step)?)
                 }
                 _ => {
-                    let frame = ready!(Pin::new(&mut self.body).poll_frame(context)).transpose()?;
-                    self.take(frame)
+                    match ready!(Pin::new(&mut self.body).poll_frame(context)).transpose() {
+                        // Many servers close without ending TLS first, and clients bear it.
+                        Err(error) if self.is_unframed && is_bare_close(&error) => self.take(None),
+                        frame => self.take(frame?),
+                    }
                 }
             };
             if !data.is_empty() {

@@ -61,7 +61,7 @@ pub struct Session {
     pub upstream: Upstream,
     /// For calls to models, which outlast a guest that hangs up.
     pub calls: Spawner,
-    provider: Option<Provider>,
+    pub provider: Option<Provider>,
     tunnel: Cell<Option<Tunnel>>,
 }
 
@@ -108,8 +108,8 @@ impl Session {
         let is_websocket =
             head.version == Version::HTTP_11 && headers::names_websocket(&head.headers);
         let format = self.format(&mut head, is_websocket)?;
-        let slot =
-            self.context.allowances.requests.take(1).ok_or_else(|| Problem::busy("requests"))?;
+        let slot = self.context.allowances.requests.take(1);
+        let slot = Rc::new(slot.ok_or_else(|| Problem::busy("requests"))?);
         headers::clean_request(&mut head);
         if let Some(format) = format {
             return call::make(self, format, head, body, slot).await;
@@ -120,7 +120,13 @@ impl Session {
         }
         let line = self.line().await?;
         let swapped = self.swap(&mut head)?;
-        let sent = self.upstream.send(line, &self.target, head, Box::pin(body.map_err(Into::into)));
+        // A request can go on after its response has ended.
+        let held = Rc::clone(&slot);
+        let body = body.map_err(move |error| {
+            let _held = &held;
+            error.into()
+        });
+        let sent = self.upstream.send(line, &self.target, head, Box::pin(body));
         let response = sent.await.map_err(|why| Problem::Failed(swapped.mask.text(&why.reason)))?;
         if is_websocket && response.status() == StatusCode::SWITCHING_PROTOCOLS {
             return self.switch(response, swapped.mask).await;

@@ -20,7 +20,7 @@ use super::tasks::Spawner;
 use super::wire::Io;
 use super::{Body, H2, Roots, buffer_len, explain, headers};
 use crate::Host;
-use crate::flow::{Stop, dial};
+use crate::flow::{Stop, bypass, dial};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_HEAD_BYTES: u32 = 128 << 10;
@@ -114,7 +114,10 @@ impl Upstream {
 
     async fn open(&self, session: &Session) -> Result<Line, Stop> {
         let (context, target) = (&session.context, &session.target);
-        let socket = dial::connect(context, &target.host, target.port, target.crowded).await?;
+        let socket = match session.provider {
+            Some(_) => dial::connect(context, &target.host, target.port, target.crowded).await?,
+            None => bypass::connect(context, &target.host, target.port, target.crowded).await?,
+        };
         session.report.note(|event| event.address = socket.peer_addr().ok());
         let greeting = self.greet(socket, target, &context.interception.roots);
         Ok(tokio::time::timeout(HANDSHAKE_TIMEOUT, greeting).await.map_err(io::Error::from)??)

@@ -79,6 +79,29 @@ class InSandbox(unittest.IsolatedAsyncioTestCase):
         self.assertEqual(summary.files_modified, ["/workspace/note"])
         self.assertGreater(summary.total_events, 1000)
 
+    def test_trust(self):
+        self.sh("echo A=1 > .env; cat .env")
+        client.sandboxes.pause(self.id)
+        [trust] = client.sandboxes.trust_scores(self.id)
+        self.assertEqual((trust.sandbox_id, trust.score), (self.id, 75))
+        self.assertEqual(trust.factors, {"env_secrets_access": -25})
+        self.assertEqual(client.sessions.get(trust.session_id).trust_score, 75)
+        self.assertEqual(client.sessions.replay_summary(trust.session_id).trust_score, 75)
+
+    def test_cost(self):
+        claim = {"tokens_in": 9, "cost": 9}
+        client.events.ingest([EventPayload("llm_call", self.id, claim)])
+        client.sandboxes.pause(self.id)
+        [session] = client.sessions.list_by_sandbox(self.id)
+        summary = client.sessions.replay_summary(session.id)
+        self.assertTrue(0 < session.cost_usd < 0.01, session.cost_usd)
+        self.assertEqual((summary.cost_usd, summary.tokens_in), (session.cost_usd, 0))
+
+    def test_budget(self):
+        capped = client.sandboxes.create(network_mode="none", budget=2.5)
+        self.addCleanup(client.sandboxes.destroy, capped.id)
+        self.assertEqual(client.sandboxes.get(capped.id).budget, 2.5)
+
 
 class Account(unittest.TestCase):
     def test_keys(self):

@@ -31,7 +31,7 @@ messages! {
         pub name: String,
         /// How the secret starts.
         pub prefix: String,
-        /// `full`, `sandbox` (all but keys and the server itself) or `read_only`.
+        /// `full`, `sandbox` (all but keys, secrets and the server itself) or `read_only`.
         pub scope: String,
         /// Whose it is.
         pub member_id: String,
@@ -127,15 +127,5 @@ messages! {
         pub customer_id: String,
         /// False.
         pub cancel_at_period_end: bool,
-    }
-
-    /// How long the account's sandboxes have run since the month began, in UTC.
-    pub struct Usage {
-        /// Whole minutes.
-        pub compute_minutes: u64,
-        /// Zero, as there is no payment processor to report to.
-        pub reported_minutes: u64,
-        /// The seconds beyond the whole minutes.
-        pub pending_seconds: u64,
     }
 }

@@ -5,18 +5,22 @@
 //! works too; wherever one has a session's, a sandbox means its newest session.
 
 mod account;
+mod cost;
 mod host;
 pub mod narration;
 mod problem;
 mod record;
 mod sandbox;
+mod secret;
 mod socket;
 
 pub use account::*;
+pub use cost::*;
 pub use host::*;
 pub use problem::*;
 pub use record::*;
 pub use sandbox::*;
+pub use secret::*;
 pub use socket::*;
 
 /// Reads null as the default, since clients send it for what they leave unset.

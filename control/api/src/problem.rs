@@ -31,8 +31,9 @@ messages! {
     /// Why a request failed.
     pub struct Reason {
         /// Such as `invalid`, `unauthorized`, `forbidden`, `not_found`, `wrong_state`, `capacity`,
-        /// `plan_limit_reached`, `setup_failed`, `program_not_found`, `program_not_executable`,
-        /// `tampered`, `unsupported` or `internal`.
+        /// `plan_limit_reached`, `over_budget`,
+        /// `setup_failed`, `program_not_found`, `program_not_executable`, `tampered`, `unsupported`
+        /// or `internal`.
         pub code: String,
         /// The same as the problem's `detail`.
         pub message: String,

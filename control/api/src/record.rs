@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use crate::{messages, nullable};
+use crate::{Totals, messages, nullable};
 
 messages! {
     /// One stretch of a sandbox's life, from a boot or a wake to a sleep, a stop or its end.
@@ -27,25 +27,54 @@ messages! {
         pub duration_ms: Option<u64>,
         /// How many events it has.
         pub event_count: u64,
-        /// What is not measured yet.
+        /// What it has used.
         #[serde(flatten)]
-        pub metered: Metered,
+        pub totals: Totals,
+        /// The same as `total_cost`.
+        pub cost_usd: f64,
+        /// How many of its calls were cut short, so that their tokens are a guess.
+        pub estimated_calls: u64,
+        /// How many were to a model with no listed price.
+        pub fallback_calls: u64,
+        /// The hosts of models that it reached and that cannot be metered. Its cost leaves them out.
+        pub unmetered_hosts: Vec<String>,
+        /// From 0 to 100.
+        pub trust_score: u8,
+        /// The lowest score that its sandbox has had, in this session or an earlier one.
+        pub trust_lowest: u8,
+        /// The coding agent that ran in it.
+        pub agent_type: Option<String>,
+        /// The model that it spent most on.
+        pub model: Option<String>,
+        /// Null, as there are no personas.
+        pub persona_id: Option<String>,
     }
 
-    /// A session's usage and score. All are null, as nothing measures them yet.
-    #[derive(Default)]
-    #[expect(missing_docs, reason = "the names say it all")]
-    pub struct Metered {
-        pub tokens_in: Option<u64>,
-        pub tokens_out: Option<u64>,
-        pub llm_cost: Option<f64>,
-        pub compute_cost: Option<f64>,
-        pub total_cost: Option<f64>,
-        pub cost_usd: Option<f64>,
-        pub trust_score: Option<u8>,
-        pub persona_id: Option<String>,
-        pub agent_type: Option<String>,
-        pub model: Option<String>,
+    /// How a session was scored.
+    pub struct Trust {
+        /// The session.
+        pub session_id: String,
+        /// Its sandbox.
+        pub sandbox_id: String,
+        /// From 0 to 100.
+        pub score: u8,
+        /// `excellent`, `good`, `caution` or `alert`.
+        pub band: String,
+        /// The lowest score that the sandbox has had, in this session or an earlier one.
+        pub lowest: u8,
+        /// The points of each rule that has given a verdict.
+        pub factors: BTreeMap<String, i64>,
+        /// When the session closed or, until then, now.
+        pub updated_at: String,
+    }
+
+    /// What was sent to a model, and what it answered. Text in it may be hostile.
+    pub struct Conversation {
+        /// The request in pieces. Each is an object with one of `settings`, `tools`, `system` and
+        /// `message`.
+        pub prompt: Vec<Value>,
+        /// The reply, in the provider's format for one that is not streamed.
+        pub reply: Value,
     }
 
     /// Some sessions, the newest first.
@@ -116,6 +145,11 @@ messages! {
         pub duration_ms: f64,
         /// How many events it has of each type.
         pub types: BTreeMap<String, u64>,
+        /// What it has used.
+        #[serde(flatten)]
+        pub totals: Totals,
+        /// From 0 to 100.
+        pub trust_score: u8,
     }
 
     /// An event, in words.

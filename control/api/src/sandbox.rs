@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{messages, nullable};
+use crate::{Totals, messages, nullable};
 
 messages! {
     /// A new sandbox. Zero, null or absent means the default.
@@ -39,7 +39,7 @@ messages! {
         pub packages: Vec<String>,
         /// The HTTP(S) address of a git repository, to clone into `/workspace`.
         pub repo: Option<String>,
-        /// A token for the clone. It is not stored.
+        /// A token for the repository's host. The guest sees only a placeholder.
         pub repo_token: Option<String>,
         /// The default is the repository's own.
         pub repo_branch: Option<String>,
@@ -65,15 +65,20 @@ messages! {
         pub kernel: Option<String>,
         /// Where to write its frames, for the operator: an absolute path on the server.
         pub pcap: Option<String>,
-        /// Not supported yet.
+        /// The most dollars that it may spend in its life, on models and compute together.
         #[serde(alias = "budget_usd")]
         pub budget: Option<f64>,
-        /// Not supported yet.
+        /// What happens then: `destroy` (the default), which keeps a last snapshot, or `pause`.
+        pub on_budget: Option<String>,
+        /// Coding agents to install, each with its provider's stored key: `claude-code`, `codex`,
+        /// `aider`, `grok`, `cline`, `continue` or `goose`.
         #[serde(deserialize_with = "nullable")]
         pub agents: Vec<String>,
-        /// Not supported yet.
+        /// Stored secrets, by name. Each variable of that name holds a placeholder.
         #[serde(deserialize_with = "nullable")]
         pub secrets: Vec<String>,
+        /// False keeps prompts, replies and the arguments of tools out of the record.
+        pub record_prompts: Option<bool>,
         /// Not supported yet.
         pub persona_id: Option<String>,
         /// Not supported yet.
@@ -124,12 +129,33 @@ messages! {
         pub stopped_at: Option<String>,
         /// When its plan has it destroyed.
         pub expires_at: Option<String>,
-        /// Null, as nothing measures it yet.
-        pub cost: Option<f64>,
-        /// Null, as nothing measures it yet.
-        pub llm_cost: Option<f64>,
-        /// Null, as nothing measures it yet.
-        pub total_cost: Option<f64>,
+        /// The coding agents that it was made with.
+        pub agents: Vec<String>,
+        /// The names of the secrets that it was given.
+        pub secrets: Vec<String>,
+        /// The most dollars that it may spend.
+        pub budget: Option<f64>,
+        /// `destroy` or `pause`.
+        pub on_budget: String,
+        /// Whether it is paused for having spent that, or its account's monthly cap.
+        pub over_budget: bool,
+        /// Whether its budget destroyed it, and its files are still kept.
+        pub has_last_snapshot: bool,
+        /// The sandbox whose last snapshot it runs on, if it was made for that.
+        pub reads_snapshot_of: Option<String>,
+        /// What it has used, in all of its sessions.
+        #[serde(flatten)]
+        pub totals: Totals,
+        /// The same as `compute_cost`.
+        pub cost: f64,
+        /// The same as `budget`, for older clients.
+        pub budget_usd: Option<f64>,
+        /// The same as `total_cost`, for older clients.
+        pub spent_usd: f64,
+        /// From 0 to 100, as if all of its sessions were one.
+        pub trust_score: u8,
+        /// The lowest score that it has had.
+        pub trust_lowest: u8,
     }
 
     /// What a sandbox may reach.

@@ -97,6 +97,11 @@ messages! {
         },
         /// The guest's agent has heard a signal. One that the workload froze never says so.
         Signalled,
+        /// Its sandbox is paused for what it has spent. It goes on if that limit is raised.
+        OverBudget {
+            /// Which limit, and how to raise it.
+            message: String,
+        },
         /// It has ended, and all of its output was sent.
         Exit {
             /// As in a shell.

@@ -6,6 +6,9 @@ use clap::{Args, Parser, Subcommand};
 use crate::client::Client;
 use crate::connect::ConnectArgs;
 use crate::copy::CopyArgs;
+use crate::cost::budget::BudgetArgs;
+use crate::cost::estimate::EstimateArgs;
+use crate::cost::usage::UsageArgs;
 use crate::forward::ForwardArgs;
 use crate::images::{ImageCommand, PruneArgs};
 use crate::keys::KeysCommand;
@@ -21,6 +24,7 @@ use crate::run::exec::ExecArgs;
 use crate::sandbox::allow::AllowArgs;
 use crate::sandbox::lifecycle::DestroyArgs;
 use crate::sandbox::list::{ListArgs, StatusArgs};
+use crate::secrets::SecretsCommand;
 
 /// Runs commands in a sandbox, and keeps a signed record of what they did.
 #[derive(Parser)]
@@ -56,6 +60,15 @@ pub enum ClientCommand {
     Forward(ForwardArgs),
     /// Change which hosts a sandbox may reach
     Allow(AllowArgs),
+    /// Store keys that sandboxes can use, and cannot read
+    #[command(subcommand)]
+    Secrets(SecretsCommand),
+    /// Show what a sandbox has spent, or change its budget
+    Budget(BudgetArgs),
+    /// Show what was spent this month, or on other days
+    Usage(UsageArgs),
+    /// Work out what some sessions would cost
+    Estimate(EstimateArgs),
     /// List sessions, the newest first
     Sessions(SessionsArgs),
     /// List what happened in a session or a sandbox

@@ -24,7 +24,7 @@ pub enum KeysCommand {
     Create {
         /// What it is for
         name: String,
-        /// With sandbox, it can do all but manage keys and the server [default: full]
+        /// With sandbox, it can do all but manage keys, secrets and the server [default: full]
         #[arg(long, value_parser = SCOPES)]
         scope: Option<String>,
     },

@@ -5,6 +5,7 @@ mod client;
 mod connect;
 mod console;
 mod copy;
+mod cost;
 mod forward;
 mod home;
 #[cfg(feature = "host")]
@@ -18,6 +19,7 @@ mod project;
 mod record;
 mod run;
 mod sandbox;
+mod secrets;
 mod text;
 
 use std::io::{self, Write};
@@ -90,6 +92,10 @@ async fn dispatch(command: ClientCommand, out: &mut impl Write) -> Result<ExitCo
         Ports(args) => ports::ports(&client().await?, &args, out).await?,
         Forward(args) => forward::forward(&client().await?, &args, out).await?,
         Allow(args) => sandbox::allow::allow(&client().await?, &args, out).await?,
+        Secrets(command) => secrets::secrets(command, out).await?,
+        Budget(args) => cost::budget::budget(&client().await?, &args, out).await?,
+        Usage(args) => cost::usage::usage(&client().await?, &args, out).await?,
+        Estimate(args) => cost::estimate::estimate(&client().await?, &args, out).await?,
         Sessions(args) => record::sessions::sessions(&client().await?, &args, out).await?,
         Replay(args) => record::replay::replay(&client().await?, &args, out).await?,
         Receipt(args) => record::receipt::receipt(&client().await?, &args, out).await?,

@@ -1,6 +1,6 @@
 //! Puts text on a terminal. What a guest wrote must not be able to steer it.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, SystemTime};
 
 use caged_api::Problem;
@@ -11,6 +11,14 @@ use jiff::{Timestamp, ZonedDateTime};
 pub fn say(message: &str) {
     // With standard error gone, the exit code is all that is left to speak.
     let _ = writeln!(io::stderr(), "caged: {}", printable(message));
+}
+
+/// As [`say`], while a guest may have the terminal: in raw mode, and in the middle of a line.
+pub fn interject(message: &str) {
+    if !io::stderr().is_terminal() {
+        return say(message);
+    }
+    let _ = write!(io::stderr(), "\r\ncaged: {}\r\n", printable(message));
 }
 
 /// Prints a line of a guest's on standard error, set apart from our own.

@@ -42,10 +42,7 @@ fn mebibytes(text: &str, default_unit: u64) -> Option<u32> {
         "g" | "gb" | "gi" | "gib" => 1024,
         _ => return None,
     };
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let scale = 10u64.checked_pow(fraction.len().try_into().ok()?)?;
-    let scaled = [whole, fraction].concat().parse::<u64>().ok()?.checked_mul(unit)?;
-    scaled.is_multiple_of(scale).then_some(scaled / scale)?.try_into().ok()
+    whole(number, unit)?.try_into().ok()
 }
 
 /// A time above zero, in seconds unless it has units.
@@ -58,14 +55,27 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
     duration.filter(|time| !time.is_zero()).ok_or("give a time above zero, as in 90, 5m or 1h30m")
 }
 
-/// An amount of US dollars, with or without their sign.
-pub fn dollars(text: &str) -> Result<f64, &'static str> {
-    let text = text.to_ascii_lowercase();
-    let amount = text.trim().trim_start_matches("usd").trim_end_matches("usd").trim();
-    let amount = amount.trim_matches('$').trim().parse::<f64>().ok();
-    amount
-        .filter(|amount| amount.is_finite() && amount.is_sign_positive())
-        .ok_or("give an amount of dollars, as in 5 or $2.50")
+/// A whole number, as in `120000`, `120,000`, `120k` or `1.5M`.
+pub fn count(text: &str) -> Result<u64, &'static str> {
+    const MEND: &str = "give a whole number, as in 20000, 120k or 1.5M";
+    let text = text.trim().to_ascii_lowercase();
+    let units = [('k', 1_000), ('m', 1_000_000), ('b', 1_000_000_000)];
+    let with_unit = units.iter().find_map(|&(name, unit)| Some((text.strip_suffix(name)?, unit)));
+    let (number, unit) = with_unit.unwrap_or((&text, 1));
+    // In some places `1,5k` is 1500, and `120.000` is 120000. Neither is guessed at.
+    let is_grouped = number.split([',', '_']).skip(1).all(|group| group.len() == 3);
+    if !is_grouped || number.contains(if unit == 1 { '.' } else { ',' }) {
+        return Err(MEND);
+    }
+    whole(&number.trim().replace([',', '_'], ""), unit).ok_or(MEND)
+}
+
+/// A decimal number times `unit`, if that comes out whole.
+fn whole(number: &str, unit: u64) -> Option<u64> {
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let scale = 10u64.checked_pow(fraction.len().try_into().ok()?)?;
+    let scaled = [whole, fraction].concat().parse::<u64>().ok()?.checked_mul(unit)?;
+    scaled.is_multiple_of(scale).then_some(scaled / scale)
 }
 
 #[cfg(test)]
@@ -83,9 +93,11 @@ mod tests {
     }
 
     #[test]
-    fn dollars_take_a_sign() {
-        assert_eq!(["2.5", "$2.50", "2.5 USD", "2.5$"].map(dollars), [Ok(2.5); 4]);
-        assert_eq!(["-1", "1,000", "€5", "inf", ""].map(|text| dollars(text).ok()), [None; 5]);
+    fn counts_take_units_and_separators() {
+        let counts = ["120000", "120,000", "120_000", "120k", "120 K", "0.12M"];
+        assert_eq!(counts.map(count), [Ok(120_000); 6]);
+        let wrong = ["1,5k", "1,500k", "120.000", "1.0001k", "-1", "k", "", "99999999999b"];
+        assert_eq!(wrong.map(|text| count(text).ok()), [None; 8]);
     }
 
     #[test]

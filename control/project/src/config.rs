@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use caged_api::CreateSandbox;
+use caged_notation::Money;
 use url::Url;
 
 use crate::Remark;
@@ -13,8 +14,6 @@ use crate::yaml::{self, Value};
 
 /// More would push what matters off the screen.
 const MAX_WARNINGS: usize = 20;
-
-const UNSUPPORTED: &str = "not supported yet; remove it";
 
 /// What the file says.
 #[derive(Debug, Default)]
@@ -55,6 +54,7 @@ impl Config {
         let repo = config.read_repo(&mut top)?;
         config.read_network(&mut top)?;
         config.read_setup(&mut top)?;
+        config.read_spending(&mut top)?;
         config.read_rest(&mut top)?;
 
         let sections = [top, resources, repo];
@@ -153,20 +153,30 @@ impl Config {
         Ok(())
     }
 
+    fn read_spending(&mut self, top: &mut Section) -> Result<(), Remark> {
+        if let Some(field) = top.take("budget") {
+            self.sandbox.budget = read(Some(field.clone()), budget)?.filter(|&it| it > 0.0);
+            if self.sandbox.budget.is_none() {
+                self.warnings.push(field.remark("this sets no budget; give dollars above zero"));
+            }
+        }
+        self.sandbox.on_budget = read(top.take("on_budget"), on_budget)?;
+        self.sandbox.agents = self.mentioned_words(top.take("agents").as_ref())?;
+        let secrets = top.take("secrets");
+        self.sandbox.secrets = self.mentioned_words(secrets.as_ref())?;
+        match secrets {
+            Some(field) if self.sandbox.secrets.iter().any(|name| name.contains(['=', '$'])) => {
+                Err(field.remark("give names alone; `caged secrets set NAME` stores a value"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn read_rest(&mut self, top: &mut Section) -> Result<(), Remark> {
         self.sandbox.name = self.mentioned_word(top.take("name"))?;
         self.sandbox.template = self.mentioned_word(top.take("template"))?;
         self.sandbox.workdir = self.mentioned_word(top.take("workdir"))?;
         self.sandbox.timeout = read(top.take("timeout"), idle_seconds)?.flatten();
-        read(top.take("budget"), |text| match caged_notation::dollars(text)? > 0.0 {
-            true => Err(UNSUPPORTED),
-            false => Ok(()),
-        })?;
-        for field in ["secrets", "agents"].into_iter().filter_map(|key| top.take(key)) {
-            if !field.words()?.is_empty() {
-                return Err(field.remark(UNSUPPORTED));
-            }
-        }
         if let Some(field) = top.take("isolation") {
             self.warnings.push(field.remark("a file never sets this; use --isolation"));
         }
@@ -267,6 +277,15 @@ fn idle_seconds(text: &str) -> Result<Option<u64>, &'static str> {
         return Ok(None);
     }
     caged_notation::duration(text).map(|time| Some(time.as_secs().max(1)))
+}
+
+fn budget(text: &str) -> Result<f64, &'static str> {
+    text.parse().map(Money::as_dollars).map_err(|_| "give an amount of dollars, as in 5 or $2.50")
+}
+
+fn on_budget(text: &str) -> Result<String, &'static str> {
+    let action = text.to_lowercase();
+    ["destroy", "pause"].contains(&action.as_str()).then_some(action).ok_or("give destroy or pause")
 }
 
 fn network(text: &str) -> Result<String, &'static str> {

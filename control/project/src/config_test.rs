@@ -25,13 +25,14 @@ fn values_are_read_as_people_write_them() {
     let text = "template: node\nname: app\nworkdir: /srv\n\
         resources: {cpu: '4', memory: 1.5 GB, disk: 10G}\n\
         network: Allowlist\nallowed_hosts: a.test, b.test:443\ntimeout: 30m\n\
-        packages: git\n\
+        packages: git\nbudget: $2.50\non_budget: Pause\nagents: codex\nsecrets: [A, B]\n\
         init_script: [npm ci, npm test]\nservices: {db: postgres -D /data}\n";
     let expected = json!({
         "template": "node", "name": "app", "workdir": "/srv",
         "cpus": 4, "memory_mb": 1536, "disk_gb": 10,
         "network_mode": "allowlist", "allowlist": ["a.test", "b.test:443"],
         "timeout": 1800, "packages": ["git"],
+        "budget": 2.5, "on_budget": "pause", "agents": ["codex"], "secrets": ["A", "B"],
         "init_script": "set -e\nnpm ci\n(exit $?)\nnpm test\n",
         "services": {"db": "postgres -D /data"},
     });
@@ -42,7 +43,7 @@ fn values_are_read_as_people_write_them() {
 
 #[test]
 fn nothing_blanks_and_zeros_mean_the_defaults() {
-    let blanks = "template: ''\nenv:\nrepo: ''\ncpus: 0\ntimeout: 0\nbudget: 0\nmounts: []";
+    let blanks = "template: ''\nenv:\nrepo: ''\ncpus: 0\ntimeout: 0\nbudget:\nmounts: []";
     for text in ["", "# nothing\n", "---\n", "{}", "---\n---\n", blanks] {
         let config = Config::parse(text).unwrap();
         assert_eq!((config.sandbox, config.warnings), (CreateSandbox::default(), vec![]), "{text}");
@@ -80,9 +81,8 @@ fn a_wrong_value_names_its_line_and_the_mend() {
         ("\nmemory: 2", "line 2: `memory`: give from 128MB to 8GB"),
         ("timeout: -5", "line 1: `timeout`: give a time above zero"),
         ("budget: 5,50", "line 1: `budget`: give an amount"),
-        ("budget: $5", "line 1: `budget`: not supported yet"),
-        ("secrets: KEY", "line 1: `secrets`: not supported yet"),
-        ("agents: [claude]", "line 1: `agents`: not supported yet"),
+        ("on_budget: stop", "line 1: `on_budget`: give destroy or pause"),
+        ("secrets: [KEY=sk-1]", "line 1: `secrets`: give names alone"),
         ("network: off", "line 1: `network`: give full, allowlist or none"),
         ("network: allowlist", "line 1: `network`: list hosts"),
         ("allowed_hosts: []", "line 1: `allowed_hosts`: list hosts"),
@@ -121,7 +121,7 @@ fn include_cannot_name_a_path_outside_the_project() {
 #[test]
 fn keys_without_effect_warn() {
     let text = "tempalte: a\nresources:\n  cpus: 2\nbranch: b\nInit-Script: c\nzzz: 1\n\
-        isolation: container\nnetwork: full\nallowed_hosts: a.test";
+        isolation: container\nnetwork: full\nallowed_hosts: a.test\nbudget: 0";
     let expected = [
         "line 1: `tempalte` is not a key; did you mean `template`?",
         "line 3: `resources.cpus` is not a key; did you mean `resources.cpu`?",
@@ -130,6 +130,7 @@ fn keys_without_effect_warn() {
         "line 6: `zzz` is not a key; `caged init --schema` lists the keys",
         "line 7: `isolation`: a file never sets this; use --isolation",
         "line 9: `allowed_hosts`: has no effect in the mode `full`; use the mode `allowlist`",
+        "line 10: `budget`: this sets no budget; give dollars above zero",
     ];
     assert_eq!(warnings(text), expected);
     assert_eq!(Config::parse(text).unwrap().sandbox.isolation, None);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use caged_api::CreateSandbox;
-use caged_api::narration::printable;
+use caged_api::narration::{dollars, printable};
 use url::Url;
 
 use crate::config::{Config, Location, Repo};
@@ -39,6 +39,8 @@ pub struct Plan {
     files_revision: Option<String>,
     file_chose_template: bool,
     file_chose_packages: bool,
+    file_chose_secrets: bool,
+    file_chose_agents: bool,
     sandbox: CreateSandbox,
     env: BTreeMap<String, Unexpanded>,
     token: Option<Unexpanded>,
@@ -90,6 +92,8 @@ impl Project {
             files_revision: revision.filter(|_| !user_chose_revision),
             file_chose_template: sandbox.template == file.template,
             file_chose_packages: sandbox.packages == file.packages,
+            file_chose_secrets: sandbox.secrets == file.secrets,
+            file_chose_agents: sandbox.agents == file.agents,
             token: repo.token.filter(|_| sandbox.repo.is_some() && sandbox.repo_token.is_none()),
             source,
             folder,
@@ -129,13 +133,38 @@ impl Plan {
             let path = self.folder.join(pattern);
             lines.insert(format!("your files at {}, copied into /workspace", path.display()));
         }
+        let spending = self.spending();
+        let may_spend = !spending.is_empty();
+        lines.extend(spending);
         // A package can name a registry, which set-up may then reach with all of the above.
         if !lines.is_empty() && self.file_chose_packages && !self.sandbox.packages.is_empty() {
             let packages = self.sandbox.packages.join(", ");
             lines.insert(format!("the packages {packages}, which may name registries for set-up"));
         }
         let reach = (!lines.is_empty()).then(|| self.reach());
-        lines.into_iter().chain(reach).map(|line| printable(&line)).collect()
+        lines
+            .into_iter()
+            .chain(may_spend.then(|| self.budget()))
+            .chain(reach)
+            .map(|line| printable(&line))
+            .collect()
+    }
+
+    /// The sandbox cannot read a stored key, but it can act, and spend, with it.
+    fn spending(&self) -> Vec<String> {
+        let secrets = self.sandbox.secrets.iter().filter(|_| self.file_chose_secrets);
+        let secrets = secrets.map(|name| format!("the use of your secret {name}, at its hosts"));
+        let agents = self.sandbox.agents.iter().filter(|_| self.file_chose_agents);
+        let agents =
+            agents.map(|name| format!("the agent {name}, with the use of your stored keys for it"));
+        secrets.chain(agents).collect()
+    }
+
+    fn budget(&self) -> String {
+        match self.sandbox.budget {
+            Some(budget) => format!("the sandbox may spend {}", dollars(budget, 12)),
+            None => "the sandbox has no budget; --budget gives it one".into(),
+        }
     }
 
     /// Where the sandbox could send what it is given.

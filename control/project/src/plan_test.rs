@@ -102,3 +102,17 @@ fn an_image_is_a_request_and_packages_are_listed_beside_any() {
     assert!(requests("template: a.test/b:1", json!({})).contains("the image a.test/b:1,"));
     assert!(requests("include: .env\npackages: npm:x", json!({})).contains("the packages npm:x,"));
 }
+
+#[test]
+fn secrets_and_agents_are_requests_with_what_they_may_spend() {
+    let text = "secrets: KEY\nagents: codex\nbudget: 5\nnetwork: none";
+    let expected = [
+        "the agent codex, with the use of your stored keys for it",
+        "the use of your secret KEY, at its hosts",
+        "the sandbox may spend $5.00",
+        "the sandbox has no network",
+    ];
+    assert_eq!(plan(text, json!({})).requests(), expected);
+    assert!(plan("agents: codex", json!({})).requests()[1].contains("has no budget"));
+    assert_eq!(plan(text, json!({"secrets": [], "agents": ["aider"]})).requests(), [""; 0]);
+}

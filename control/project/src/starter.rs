@@ -41,12 +41,20 @@ const RECIPES: [Recipe; 12] = [
 ];
 
 const OPTIONS: &str = "
+# Installed, and given the use of a key that `caged secrets set` has stored.
+# agents: [claude-code]
+
+# Dollars, for models and compute together.
+# budget: 5
+
+# Other stored secrets. The sandbox sees only placeholders.
+# secrets: [GITHUB_TOKEN]
 # Only these hosts can be reached. Set-up also reaches the package registries.
 # allowed_hosts: [api.anthropic.com]
 
 # $NAME comes from your environment, and `caged up` asks before it takes one.
 # env:
-#   ANTHROPIC_API_KEY: $ANTHROPIC_API_KEY
+#   LOG_LEVEL: $LOG_LEVEL
 
 # Files to copy in although git ignores them.
 # include: [.env]
@@ -71,7 +79,8 @@ pub fn write_starter(folder: &Path) -> Result<PathBuf, Error> {
 }
 
 fn starter(recipe: Option<&Recipe>) -> String {
-    let template = recipe.map_or("minimal", |recipe| recipe.template);
+    let template =
+        recipe.map_or("# template: node".into(), |it| format!("template: {}", it.template));
     let packages = match recipe.map_or("", |recipe| recipe.packages) {
         "" => "# packages: [make]".into(),
         packages => format!("packages: [\"{packages}\"]"),
@@ -80,7 +89,7 @@ fn starter(recipe: Option<&Recipe>) -> String {
         .map_or("# init_script: make".into(), |recipe| format!("init_script: {}", recipe.install));
     format!(
         "# The sandbox that `caged up` makes. `caged init --schema` describes every key.\n\
-         template: {template}\n\
+         {template}\n\
          resources:\n  cpu: 2\n  memory: 2GB\n\n\
          # Added to the image, and cached.\n{packages}\n\n\
          # Runs once, when the project's files are in.\n{script}\n{OPTIONS}"

@@ -133,7 +133,7 @@ impl Caller {
     pub fn check_full(&self) -> Result<()> {
         if self.scope != Scope::Full {
             return Err(Refusal::forbidden(
-                "this key cannot manage keys; use one with the scope full",
+                "this key cannot manage keys or secrets; use one with the scope full",
             ));
         }
         Ok(())

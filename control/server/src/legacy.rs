@@ -50,6 +50,7 @@ pub async fn translate(
         ("GET", "/v1/sandboxes/{id}/files") => |files| each(&files, file),
         ("GET", "/v1/sandboxes/{id}/git/diff") => |changes| diff(&changes),
         ("GET", "/v1/sandboxes/{id}/ports") => |ports| each(&ports, port),
+        ("GET", "/v1/trust/sandboxes/{id}") => |scores| each(&scores, trust),
         ("GET", "/v1/account/keys") => |keys| each(&keys, key),
         ("POST", "/v1/account/keys") => |new| merged(key(&new["info"]), new),
         ("GET", "/v1/billing/subscription") => |it| merged(json!({ "plan": it["tier"] }), it),
@@ -111,11 +112,15 @@ fn key(it: &Value) -> Value {
     })
 }
 
+fn trust(it: &Value) -> Value {
+    json!({
+        "session_id": it["session_id"], "sandbox_id": it["sandbox_id"], "score": it["score"],
+        "factors": it["factors"], "updated_at": it["updated_at"],
+    })
+}
+
 fn summary(it: Value) -> Value {
-    let extra = json!({
-        "total_events": it["event_count"], "tokens_in": null, "tokens_out": null, "cost_usd": null,
-    });
-    merged(extra, it)
+    merged(json!({ "total_events": it["event_count"], "cost_usd": it["total_cost"] }), it)
 }
 
 /// The values of one field in a session's events of one kind. A file that was only read is left out.

@@ -1,6 +1,6 @@
 //! Converts between the engine's types and the wire's.
 
-use caged::{Event, ImageInfo, Network, SandboxInfo, Session};
+use caged::{Event, ImageInfo, Money, Network, SandboxInfo, SandboxState, Session, Usage};
 use caged_api as api;
 
 use crate::Key;
@@ -13,6 +13,7 @@ pub fn sandbox(info: SandboxInfo) -> api::Sandbox {
         Network::None => ("none", Vec::new()),
         _ => ("full", Vec::new()),
     };
+    let budget = info.budget.map(Money::as_dollars);
     api::Sandbox {
         id: info.id,
         name: info.name,
@@ -35,10 +36,40 @@ pub fn sandbox(info: SandboxInfo) -> api::Sandbox {
         started_at: info.started_at.map(rfc3339),
         stopped_at: info.stopped_at.map(rfc3339),
         expires_at: info.expires_at.map(rfc3339),
-        cost: None,
-        llm_cost: None,
-        total_cost: None,
+        agents: info.agents,
+        secrets: info.secrets,
+        budget,
+        on_budget: info.on_budget.to_string(),
+        over_budget: info.is_over_budget,
+        has_last_snapshot: info.has_last_snapshot && info.state == SandboxState::Destroyed,
+        reads_snapshot_of: info.reads_snapshot_of,
+        totals: totals(info.usage),
+        cost: info.usage.compute_cost.as_dollars(),
+        budget_usd: budget,
+        spent_usd: info.usage.total_cost().as_dollars(),
+        trust_score: info.trust_score,
+        trust_lowest: info.trust_lowest,
     }
+}
+
+pub fn totals(usage: Usage) -> api::Totals {
+    api::Totals {
+        llm_calls: usage.llm_calls,
+        tokens_in: usage.tokens_in,
+        tokens_out: usage.tokens_out,
+        llm_cost: usage.llm_cost.as_dollars(),
+        compute_seconds: usage.compute_seconds,
+        compute_cost: usage.compute_cost.as_dollars(),
+        total_cost: usage.total_cost().as_dollars(),
+    }
+}
+
+pub fn money(field: &str, dollars: f64) -> Result<Money> {
+    Money::from_dollars(dollars).map_err(|mend| Refusal::invalid(format!("{field}: {mend}")))
+}
+
+pub fn cpus(cpus: u32) -> Result<u8> {
+    cpus.try_into().map_err(|_| Refusal::invalid(format!("cpus go from 1 to 8, not {cpus}")))
 }
 
 pub fn network(mode: &str, allowlist: Vec<String>) -> Result<Network> {
@@ -67,7 +98,16 @@ pub fn session(session: Session) -> api::Session {
         ended_at: session.ended_at.map(rfc3339),
         duration_ms: took.and_then(|took| took.as_millis().try_into().ok()),
         event_count: session.event_count,
-        metered: api::Metered::default(),
+        totals: totals(session.usage),
+        cost_usd: session.usage.total_cost().as_dollars(),
+        estimated_calls: session.estimated_calls,
+        fallback_calls: session.fallback_calls,
+        unmetered_hosts: session.unmetered_hosts,
+        trust_score: session.trust_score,
+        trust_lowest: session.trust_lowest,
+        agent_type: session.agent_type,
+        model: session.model,
+        persona_id: None,
     }
 }
 

@@ -13,6 +13,7 @@ use tokio_util::io::SyncIoBridge;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Client, Frame, Receiver, Sender};
+use crate::text;
 
 const CHUNK: usize = 64 << 10;
 
@@ -195,6 +196,11 @@ impl Control {
                 Frame::Report(ProcessReport::Signalled) => has_unheard_signal.store(false, Relaxed),
                 Frame::Report(ProcessReport::Exit { code, signal, timed_out }) => {
                     return Ok(Exit { code, signal, timed_out });
+                }
+                Frame::Report(ProcessReport::OverBudget { message }) => {
+                    text::interject(&format!(
+                        "{message}, in another terminal; the command then goes on"
+                    ));
                 }
                 Frame::Report(ProcessReport::Failed { problem }) => bail!(problem),
                 Frame::Report(ProcessReport::Started | ProcessReport::Unknown) => {}

@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 
 pub use self::system::{RawMode, Signals, terminal_size};
 
-const CHUNK: usize = 64 << 10;
+const CHUNK: usize = 664 << 10;
 
 /// Far more than any key or password takes.
 const MAX_SECRET: u64 = 4 << 10;
@@ -85,12 +85,17 @@ fn on_thread(
     Ok(finished)
 }
 
-/// Asks for a secret without showing it or, with no terminal, reads the first line of our input.
+/// The first line of [`read_hidden`].
 pub fn read_secret(prompt: &str) -> Result<String> {
+    Ok(read_hidden(prompt)?.lines().next().unwrap_or_default().to_owned())
+}
+
+/// Asks for a line without showing it or, with no terminal, reads our input.
+pub fn read_hidden(prompt: &str) -> Result<String> {
     if io::stdin().is_terminal() {
         return rpassword::prompt_password(prompt).context("cannot read from the terminal");
     }
     let mut bytes = Vec::new();
     io::stdin().take(MAX_SECRET).read_to_end(&mut bytes).context("cannot read standard input")?;
-    Ok(caged_notation::decode(&bytes).lines().next().unwrap_or_default().to_owned())
+    Ok(caged_notation::decode(&bytes))
 }

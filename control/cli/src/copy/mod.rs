@@ -11,6 +11,7 @@ use caged_api::{ProcessStart, Word};
 use clap::Args;
 
 use crate::client::Client;
+use crate::sandbox::snapshot;
 use crate::text;
 
 /// Sends a folder's contents, or one file. A link that is named itself is followed.
@@ -67,17 +68,21 @@ struct Remote {
 }
 
 pub async fn copy(args: CopyArgs) -> Result<()> {
-    let remote = async |id: &str, path| {
-        let client = Client::connect().await?;
-        let sandbox = client.sandbox(id).await?.id;
-        anyhow::Ok(Remote { client, sandbox, path, user: args.user.clone() })
+    let remote = |client: &Client, id: &str, path| Remote {
+        client: client.clone(),
+        sandbox: id.into(),
+        path,
+        user: args.user.clone(),
     };
     match (Place::new(args.source), Place::new(args.target)) {
         (Place::Here(source), Place::Sandbox { id, path }) => {
-            remote(&id, path).await?.upload(source).await
+            let client = Client::connect().await?;
+            remote(&client, &client.sandbox(&id).await?.id, path).upload(source).await
         }
         (Place::Sandbox { id, path }, Place::Here(target)) => {
-            remote(&id, path).await?.download(target).await
+            let client = Client::connect().await?;
+            let download = async |id: &str| remote(&client, id, path).download(target).await;
+            snapshot::with_files(&client, &client.sandbox(&id).await?, download).await
         }
         _ => {
             bail!("one path must be in a sandbox and one here, as in `caged cp notes.txt ID:/tmp`")

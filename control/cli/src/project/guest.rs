@@ -11,6 +11,7 @@ use tokio::task::spawn_blocking;
 use tokio_util::io::SyncIoBridge;
 
 use crate::client::{Client, Process, problem_code};
+use crate::sandbox::snapshot;
 
 pub const WORKSPACE: &str = "/workspace";
 
@@ -19,12 +20,21 @@ pub const WORKSPACE: &str = "/workspace";
 pub struct Guest {
     pub client: Client,
     pub sandbox: Sandbox,
+    /// The id of the sandbox that has its files.
+    runs_in: String,
     runtime: Handle,
 }
 
 impl Guest {
     pub fn new(client: &Client, sandbox: Sandbox) -> Self {
-        Self { client: client.clone(), sandbox, runtime: Handle::current() }
+        let runs_in = sandbox.id.clone();
+        Self { client: client.clone(), sandbox, runs_in, runtime: Handle::current() }
+    }
+
+    /// For `work` that only takes files out, and so can do with a last snapshot.
+    pub async fn reading<T>(&self, work: impl AsyncFnOnce(&Self) -> Result<T>) -> Result<T> {
+        let work = async |id: &str| work(&Self { runs_in: id.into(), ..self.clone() }).await;
+        snapshot::with_files(&self.client, &self.sandbox, work).await
     }
 
     /// Runs `work` on a thread that may block.
@@ -59,7 +69,7 @@ impl Runner for Guest {
             transfer: true,
             ..ProcessStart::default()
         };
-        let spawned = self.runtime.block_on(self.client.spawn(&self.sandbox.id, start));
+        let spawned = self.runtime.block_on(self.client.spawn(&self.runs_in, start));
         let Process { stdin, stdout, stderr, exit, .. } = match spawned {
             Err(error) if problem_code(&error) == Some("program_not_found") => {
                 return Ok(Exit { code: Exit::NOT_FOUND, stderr: error.to_string().into() });

@@ -69,7 +69,9 @@ pub async fn dispatch(command: ProjectCommand, out: &mut impl Write) -> Result<E
         ProjectCommand::Up(args) => return up::up(&args, out).await,
         ProjectCommand::Init { schema: true } => write!(out, "{}", caged_project::SCHEMA)?,
         ProjectCommand::Init { schema: false } => init()?,
-        ProjectCommand::Diff { sandbox, stat } => diff::diff(&sandbox.find().await?, stat).await?,
+        ProjectCommand::Diff { sandbox, stat } => {
+            sandbox.find().await?.reading(async |guest| diff::diff(guest, stat).await).await?;
+        }
         ProjectCommand::Pull { sandbox, branch } => {
             if let Some(branch) = pull::pull(&sandbox.find().await?, branch).await?.branch {
                 writeln!(out, "{}", printable(&branch))?;

@@ -41,7 +41,8 @@ pub async fn latest_sandbox(client: &Client) -> Result<Sandbox> {
 /// The sandboxes that have a project, each with its folder. The newest come first.
 async fn known_sandboxes(client: &Client) -> Result<Vec<(PathBuf, Sandbox)>> {
     let Ok(ledger) = ledger() else { return Ok(Vec::new()) };
-    let sandboxes: Vec<Sandbox> = client.get(&["sandboxes"]).fetch().await?;
+    let sandboxes: Vec<Sandbox> =
+        client.get(&["sandboxes"]).query("last_snapshots", true).fetch().await?;
     let known = |sandbox: Sandbox| Some((ledger.origin(&sandbox.id)?.project, sandbox));
     Ok(sandboxes.into_iter().filter_map(known).collect())
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use caged_api::Sandbox;
 use caged_project::Origin;
 use caged_worktree::{Outcome, Tree, Workspace};
@@ -27,6 +27,10 @@ pub struct Pull {
 
 /// Pulls, and says what came of it.
 pub async fn pull(guest: &Guest, chosen: Option<String>) -> Result<Pull> {
+    guest.reading(async |guest| pull_files(guest, chosen).await).await
+}
+
+async fn pull_files(guest: &Guest, chosen: Option<String>) -> Result<Pull> {
     let (sandbox, ledger) = (&guest.sandbox, ledger()?);
     let (tree, origin) = (tree_of(guest).await?, ledger.origin(&sandbox.id));
     let root = tree.root().to_owned();
@@ -80,7 +84,7 @@ pub async fn check_before_destroy(client: &Client, sandbox: &Sandbox, force: boo
         return Ok(());
     }
     let (name, guest) = (label(sandbox), Guest::new(client, sandbox.clone()));
-    let check = async {
+    let check = async |guest: &Guest| {
         let tree = known_tree(sandbox)?;
         let find_loss = move |workspace: &Workspace<'_>| {
             let work = workspace.work()?;
@@ -92,12 +96,13 @@ pub async fn check_before_destroy(client: &Client, sandbox: &Sandbox, force: boo
         };
         guest.with_workspace(find_loss).await
     };
-    let unknown = |why| format!("{name} may have work that was not brought back: {why}");
-    text::say(&match timeout(CHECK_PATIENCE, check).await {
-        Ok(Ok(None)) => return Ok(()),
-        Ok(Ok(Some(loss))) => format!("{name} has {loss}"),
-        Ok(Err(error)) => unknown(format!("{error:#}")),
-        Err(_) => unknown("it did not answer in time".into()),
+    let in_time = async |guest: &Guest| {
+        timeout(CHECK_PATIENCE, check(guest)).await.context("it did not answer in time")?
+    };
+    text::say(&match guest.reading(in_time).await {
+        Ok(None) => return Ok(()),
+        Ok(Some(loss)) => format!("{name} has {loss}"),
+        Err(error) => format!("{name} may have work that was not brought back: {error:#}"),
     });
     let is_kept = !force && consent::ask("Destroy it anyway?")? == Some(false);
     ensure!(!is_kept, "{name} was kept; `caged pull {name}` brings its work back");

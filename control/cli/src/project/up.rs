@@ -13,14 +13,16 @@ use caged_project::{Mentions, Origin, Plan, Project};
 use caged_worktree::Tree;
 use clap::Args;
 
+use super::consent;
 use super::files::{Files, in_workspace};
 use super::guest::Guest;
 use super::origin::{current_folder, forget, ledger, tree_of};
-use super::{consent, pull};
+use super::pull::{self, Pull};
 use crate::client::{Client, problem_code};
 use crate::console::{Signal, Signals};
+use crate::cost::budget;
 use crate::progress::ProgressLine;
-use crate::run::{self, CAGED_FAILED};
+use crate::run::{self, CAGED_FAILED, LastSnapshot};
 use crate::sandbox::{self, SandboxFlags, label};
 use crate::text;
 
@@ -212,7 +214,7 @@ async fn one_shot(
 ) -> Result<ExitCode> {
     let Guest { client, sandbox, .. } = guest;
     let outcome = run::attached(client, &sandbox.id, command, Some(signals)).await;
-    let pull = pull::pull(guest, branch).await.inspect_err(text::report);
+    let pull = pull_at_end(guest, branch).await.inspect_err(text::report);
     if !pull.is_ok_and(|pull| pull.is_whole) {
         let name = label(sandbox);
         text::say(&format!("{name} is kept, with its work; `caged pull {name}` tries again"));
@@ -220,7 +222,23 @@ async fn one_shot(
         return Ok(if code == ExitCode::SUCCESS { CAGED_FAILED.into() } else { code });
     }
     forget(sandbox);
-    run::conclude(client, &sandbox.id, outcome).await
+    run::conclude(client, &sandbox.id, outcome, LastSnapshot::Delete).await
+}
+
+/// The budget may have ended the sandbox with its command, or may end it during the pull.
+async fn pull_at_end(
+    Guest { client, sandbox, .. }: &Guest,
+    branch: Option<String>,
+) -> Result<Pull> {
+    let look = async || budget::settled(client, &sandbox.id).await.map(|it| Guest::new(client, it));
+    let before = look().await?;
+    match pull::pull(&before, branch.clone()).await {
+        Err(error) if !before.sandbox.has_last_snapshot => match look().await {
+            Ok(after) if after.sandbox.has_last_snapshot => pull::pull(&after, branch).await,
+            _ => Err(error),
+        },
+        pulled => pulled,
+    }
 }
 
 async fn destroy(Guest { client, sandbox, .. }: &Guest) -> Result<()> {

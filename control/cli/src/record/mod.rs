@@ -1,5 +1,6 @@
 //! The commands that read the record.
 
+mod conversation;
 pub mod logs;
 pub mod receipt;
 pub mod replay;

@@ -1,18 +1,21 @@
 //! `caged receipt` and `caged verify`.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use caged_api::Verify;
-use caged_api::narration::duration;
+use caged_api::narration::{counted, dollars, duration, trust};
+use caged_api::{Totals, Verify};
 use clap::Args;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::sessions_named;
 use crate::client::Client;
+use crate::cost::{self, DECIMALS};
 use crate::sandbox::list::describe_isolation;
 use crate::text;
 
@@ -51,22 +54,88 @@ pub struct Receipt {
     event_count: u64,
     head_hash: String,
     public_key: String,
+    agent_type: Option<String>,
+    model: Option<String>,
+    #[serde(flatten)]
+    totals: Totals,
+    estimated_calls: u64,
+    fallback_calls: u64,
+    unmetered_hosts: Vec<String>,
+    budget: Option<f64>,
+    sandbox_cost: f64,
+    trust_score: u8,
+    trust_lowest: u8,
+    trust_factors: BTreeMap<String, i64>,
 }
 
 impl Receipt {
     pub fn write(self, out: &mut impl Write) -> io::Result<()> {
-        let took = self.ended_at.and_then(|end| text::between(&self.started_at, &end));
+        let took = self.ended_at.as_ref().and_then(|end| text::between(&self.started_at, end));
         let took = took.map(|took| format!(" after {}", duration(took))).unwrap_or_default();
-        let lines = [
-            ("receipt", self.session_id),
-            ("  sandbox", self.sandbox_id),
+        let mut lines = vec![
+            ("receipt", self.session_id.clone()),
+            ("  sandbox", self.sandbox_id.clone()),
             ("  isolation", describe_isolation(&self.isolation).to_owned()),
             ("  status", format!("{}{took}", self.status)),
+        ];
+        lines.extend(self.agent_type.clone().map(|agent| ("  agent", agent)));
+        lines.extend(self.costs());
+        lines.extend([
+            ("  trust", self.trust()),
             ("  events", self.event_count.to_string()),
             ("  head", self.head_hash),
             ("  signed by", self.public_key),
+        ]);
+        let rows: Vec<_> = lines.into_iter().map(|(label, value)| [label.into(), value]).collect();
+        text::write_table(out, &rows)
+    }
+
+    fn costs(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let Totals { llm_calls, llm_cost, compute_cost, total_cost, .. } = self.totals;
+        let calls = |count| (count > 0).then(|| counted(count, "call"));
+        let tokens = cost::tokens(self.totals.tokens_in, self.totals.tokens_out);
+        let model = self.model.as_ref().map(|model| format!(" ({model})")).unwrap_or_default();
+        let ran = duration(Duration::from_secs(self.totals.compute_seconds));
+        let hosts = (!self.unmetered_hosts.is_empty()).then(|| self.unmetered_hosts.join(", "));
+        let budget = self.budget.map(|budget| {
+            let spent = cost::spent_of(self.sandbox_cost, Some(budget), DECIMALS);
+            if self.sandbox_cost < budget { spent } else { format!("{spent}: exhausted") }
+        });
+        let lines = [
+            // In full, so that it can be checked against a price list.
+            (
+                "  models",
+                calls(llm_calls)
+                    .map(|calls| format!("{} for {calls}{model}: {tokens}", dollars(llm_cost, 12))),
+            ),
+            (
+                "  estimated",
+                calls(self.estimated_calls)
+                    .map(|calls| format!("{calls} gave no final count of tokens")),
+            ),
+            (
+                "  unlisted",
+                calls(self.fallback_calls)
+                    .map(|calls| format!("{calls} had no listed price, and got the fallback")),
+            ),
+            (
+                "  unmetered",
+                hosts.map(|hosts| format!("{hosts}: what was spent there is not counted")),
+            ),
+            ("  compute", Some(format!("{} for {ran}", dollars(compute_cost, DECIMALS)))),
+            ("  total", Some(dollars(total_cost, DECIMALS))),
+            ("  budget", budget),
         ];
-        text::write_table(out, &lines.map(|(label, value)| [label.to_owned(), value]))
+        lines.into_iter().filter_map(|(label, value)| Some((label, value?)))
+    }
+
+    fn trust(&self) -> String {
+        let mut factors = Vec::from_iter(&self.trust_factors);
+        factors.sort_by_key(|&(_, points)| points);
+        let factors: Vec<_> =
+            factors.iter().map(|(rule, points)| format!("{rule} {points:+}")).collect();
+        let colon = if factors.is_empty() { "" } else { ": " };
+        format!("{}{colon}{}", trust(self.trust_score, self.trust_lowest), factors.join(", "))
     }
 }
 

@@ -3,11 +3,11 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use caged_api::narration::{Narrator, is_minor, quoted};
-use caged_api::{Event, Session};
+use caged_api::narration::{Narrator, is_minor, quoted, verdict};
+use caged_api::{Conversation, Event, Session};
 use clap::Args;
 
-use super::{Pages, sessions_named};
+use super::{Pages, conversation, sessions_named};
 use crate::client::Client;
 use crate::text;
 
@@ -19,12 +19,24 @@ pub struct ReplayArgs {
     /// Also list IPv6 lookups, terminal output, kept contents, and git's changes to its own files
     #[arg(long)]
     all: bool,
+    /// Show the prompt and the reply of the call with this number, in a sandbox's newest session
+    #[arg(long, value_name = "N", conflicts_with = "all")]
+    call: Option<u64>,
     /// Print every event as a line of JSON
     #[arg(long)]
     json: bool,
 }
 
 pub async fn replay(client: &Client, args: &ReplayArgs, out: &mut impl Write) -> Result<()> {
+    if let Some(sequence) = args.call {
+        let path = ["sessions", &args.id, "calls", &sequence.to_string()];
+        let call: Conversation = client.get(&path).fetch().await?;
+        return Ok(if args.json {
+            text::write_json(out, &call)
+        } else {
+            conversation::write(out, &call)
+        }?);
+    }
     let sessions = sessions_named(client, &args.id).await?;
     for session in &sessions {
         if sessions.len() > 1 && !args.json {
@@ -88,7 +100,7 @@ impl Listing<'_> {
     fn git_folder<'a>(&self, event: &'a Event) -> Option<&'a str> {
         let data = &event.data;
         let is_change = data["operation"] != "read" && event.source != "client";
-        let path = data["path"].as_str().filter(|_| is_change)?;
+        let path = data["path"].as_str().filter(|_| is_change && verdict(event).is_none())?;
         let folder = &path[..path.find("/.git/")? + "/.git".len()];
         let is_ordinary = |path: &str| {
             let is_hook = path.contains("/hooks/") && !path.ends_with(".sample");

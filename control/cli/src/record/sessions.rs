@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use anyhow::Result;
-use caged_api::narration::duration;
+use caged_api::narration::{dollars, duration, trust};
 use caged_api::{Session, SessionPage};
 use clap::Args;
 
@@ -33,7 +33,18 @@ pub async fn sessions(client: &Client, args: &SessionsArgs, out: &mut impl Write
     if args.json {
         return Ok(text::write_json(out, &sessions)?);
     }
-    let header = ["SESSION", "SANDBOX", "NAME", "ISOLATION", "STATUS", "STARTED", "TOOK", "EVENTS"];
+    let header = [
+        "SESSION",
+        "SANDBOX",
+        "NAME",
+        "ISOLATION",
+        "STATUS",
+        "STARTED",
+        "TOOK",
+        "EVENTS",
+        "COST",
+        "TRUST",
+    ];
     let when_empty = "there are no sessions; start one with `caged run -- bash`";
     Ok(text::write_list(out, header, sessions.into_iter().map(row), when_empty)?)
 }
@@ -51,7 +62,7 @@ async fn newest(client: &Client, count: u32) -> Result<Vec<Session>> {
     Ok(sessions)
 }
 
-fn row(session: Session) -> [String; 8] {
+fn row(session: Session) -> [String; 10] {
     [
         session.id,
         session.sandbox_id,
@@ -61,5 +72,8 @@ fn row(session: Session) -> [String; 8] {
         text::local_time(&session.started_at),
         text::or_dash(session.duration_ms.map(Duration::from_millis).map(duration)),
         session.event_count.to_string(),
+        dollars(session.totals.total_cost, 4)
+            + if session.unmetered_hosts.is_empty() { "" } else { " + unmetered" },
+        trust(session.trust_score, session.trust_lowest),
     ]
 }

@@ -14,9 +14,10 @@ use clap::Args;
 
 pub use self::attached::{CAGED_FAILED, Outcome, attached, command};
 use crate::client::{Client, problem_code};
+use crate::cost::budget;
 use crate::progress::ProgressLine;
 use crate::record::{self, Pages, Receipt};
-use crate::sandbox::{self, SandboxFlags};
+use crate::sandbox::{self, SandboxFlags, snapshot};
 use crate::text;
 
 #[derive(Args)]
@@ -39,15 +40,27 @@ pub async fn run(args: &RunArgs, out: &mut impl Write) -> Result<ExitCode> {
     if request.ephemeral {
         let command = command(&args.command, args.time_limit);
         let outcome = attached(&client, &sandbox.id, command, None).await;
-        return conclude(&client, &sandbox.id, outcome).await;
+        return conclude(&client, &sandbox.id, outcome, LastSnapshot::Keep).await;
     }
     text::write_line(out, &sandbox.id)?;
     Ok(ExitCode::SUCCESS)
 }
 
+/// What becomes of a one-shot run's files, if its budget has destroyed it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LastSnapshot {
+    Keep,
+    Delete,
+}
+
 /// Destroys the sandbox of a one-shot run, prints its receipt, and ends as the command did.
-pub async fn conclude(client: &Client, sandbox: &str, outcome: Outcome) -> Result<ExitCode> {
-    match close(client, sandbox).await {
+pub async fn conclude(
+    client: &Client,
+    sandbox: &str,
+    outcome: Outcome,
+    last_snapshot: LastSnapshot,
+) -> Result<ExitCode> {
+    match close(client, sandbox, last_snapshot).await {
         Ok((receipt, refusals)) => {
             if outcome.has_run() && receipt.status == "failed" {
                 text::say("the sandbox failed after its command; `caged replay` says why");
@@ -63,8 +76,26 @@ pub async fn conclude(client: &Client, sandbox: &str, outcome: Outcome) -> Resul
     Ok(outcome.finish())
 }
 
-async fn close(client: &Client, sandbox: &str) -> Result<(Receipt, Option<String>)> {
-    match client.delete(&["sandboxes", sandbox]).send().await {
+async fn close(
+    client: &Client,
+    sandbox: &str,
+    last_snapshot: LastSnapshot,
+) -> Result<(Receipt, Option<String>)> {
+    let end = async {
+        let ended = budget::settled(client, sandbox).await?;
+        if ended.has_last_snapshot || ended.over_budget {
+            let why = ended.status_reason.as_deref().unwrap_or_default();
+            text::say(&format!("the run is over: {why}"));
+        }
+        if ended.has_last_snapshot && last_snapshot == LastSnapshot::Keep {
+            text::say(&format!(
+                "its files are kept for `caged pull` and `caged cp`, until `caged destroy {sandbox}`"
+            ));
+            return Ok(());
+        }
+        snapshot::delete_files(client, &ended).await
+    };
+    match end.await {
         // Someone else has destroyed it.
         Err(error) if matches!(problem_code(&error), Some("wrong_state" | "not_found")) => {}
         destroyed => destroyed?,

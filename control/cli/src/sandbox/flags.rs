@@ -8,6 +8,8 @@ use anyhow::{Context, Result, bail};
 use caged_api::CreateSandbox;
 use clap::Args;
 
+use crate::cost::budget;
+
 /// None has a default here, so that one which is absent leaves a file's value, or the server's.
 #[derive(Args)]
 #[command(about = None, long_about = None)]
@@ -18,7 +20,7 @@ pub struct SandboxFlags {
     /// With auto, a container only where KVM cannot boot Linux [default: auto]
     #[arg(long, value_parser = ["vm", "container", "auto"])]
     pub isolation: Option<String>,
-    /// A template, an imported image or an OCI reference [default: minimal]
+    /// A template, an imported image or an OCI reference [default: minimal, or what --agents need]
     #[arg(long, value_name = "IMAGE")]
     pub template: Option<String>,
     /// Packages to add to the image, as in jq,npm:typescript
@@ -57,7 +59,7 @@ pub struct SandboxFlags {
     /// A git repository to clone into /workspace
     #[arg(long, value_name = "URL")]
     pub repo: Option<String>,
-    /// A token for the clone, which is not stored
+    /// A token for the repository's host. The sandbox sees only a placeholder
     #[arg(long, value_name = "TOKEN")]
     pub repo_token: Option<String>,
     /// The branch to clone [default: the repository's own]
@@ -75,13 +77,21 @@ pub struct SandboxFlags {
     /// Sleep after being idle for this long, as in 900 or 30m [default: 15m]
     #[arg(long, value_name = "TIME", value_parser = caged_notation::duration)]
     pub timeout: Option<Duration>,
-    // Caged's other clients know these. The server's refusal tells a gap from a typing error.
-    #[arg(long, hide = true, value_delimiter = ',')]
+    /// Coding agents to install, each with its stored key, as in claude-code,codex
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub agents: Option<Vec<String>>,
-    #[arg(long, hide = true, value_parser = caged_notation::dollars)]
-    pub budget: Option<f64>,
-    #[arg(long, hide = true, value_delimiter = ',')]
+    /// Stored secrets to give it. It sees only placeholders
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub secrets: Option<Vec<String>>,
+    /// The most that it may spend, on models and compute together
+    #[arg(long, value_name = "DOLLARS", value_parser = budget::parse, allow_negative_numbers = true)]
+    pub budget: Option<f64>,
+    /// What happens then. With destroy, `caged pull` still gets its work [default: destroy]
+    #[arg(long, value_name = "ACTION", value_parser = ["destroy", "pause"])]
+    pub on_budget: Option<String>,
+    /// Keep prompts, replies and the arguments of tools out of the record
+    #[arg(long)]
+    pub no_record_prompts: bool,
 }
 
 impl SandboxFlags {
@@ -107,6 +117,8 @@ impl SandboxFlags {
         set(&mut request.init_script, &self.init_script);
         set(&mut request.timeout, &self.timeout.map(|timeout| timeout.as_secs().max(1)));
         set(&mut request.budget, &self.budget);
+        set(&mut request.on_budget, &self.on_budget);
+        set(&mut request.record_prompts, &self.no_record_prompts.then_some(false));
         set_list(&mut request.packages, self.packages.as_deref());
         set_list(&mut request.agents, self.agents.as_deref());
         set_list(&mut request.secrets, self.secrets.as_deref());

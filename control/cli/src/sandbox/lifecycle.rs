@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 
-use super::label;
+use super::{label, snapshot};
 use crate::args::Target;
 use crate::client::{Client, problem_code};
 use crate::{project, text};
@@ -68,13 +68,17 @@ pub async fn destroy(client: &Client, args: &DestroyArgs) -> ExitCode {
 
 async fn destroy_one(client: &Client, which: &str, force: bool) -> Result<()> {
     let sandbox = client.sandbox(which).await?;
-    if sandbox.status == "destroyed" {
+    if sandbox.status == "destroyed" && !sandbox.has_last_snapshot {
         text::say(&format!("{} was destroyed already", label(&sandbox)));
         return Ok(());
     }
     project::check_before_destroy(client, &sandbox, force).await?;
-    client.delete(&["sandboxes", &sandbox.id]).send().await?;
+    snapshot::delete_files(client, &sandbox).await?;
     project::forget(&sandbox);
-    text::say(&format!("{} is destroyed; its record is kept", label(&sandbox)));
+    let name = label(&sandbox);
+    text::say(&match sandbox.has_last_snapshot {
+        true => format!("the last snapshot of {name} is deleted; its record is kept"),
+        false => format!("{name} is destroyed; its record is kept"),
+    });
     Ok(())
 }

@@ -4,13 +4,13 @@ use std::io::Write;
 use std::time::Duration;
 
 use anyhow::Result;
-use caged_api::Sandbox;
-use caged_api::narration::duration;
+use caged_api::narration::{counted, duration, trust};
+use caged_api::{Sandbox, Totals};
 use clap::Args;
 
 use crate::args::Target;
 use crate::client::Client;
-use crate::text;
+use crate::{cost, text};
 
 #[derive(Args)]
 pub struct ListArgs {
@@ -35,19 +35,40 @@ pub struct StatusArgs {
 }
 
 pub async fn list(client: &Client, args: &ListArgs, out: &mut impl Write) -> Result<()> {
-    let sandboxes: Vec<Sandbox> = client.get(&["sandboxes"]).query("all", args.all).fetch().await?;
+    let sandboxes: Vec<Sandbox> = client
+        .get(&["sandboxes"])
+        .query("all", args.all)
+        .query("last_snapshots", true)
+        .fetch()
+        .await?;
     if args.json || args.format == "json" {
         return Ok(text::write_json(out, &sandboxes)?);
     }
-    let header = ["SANDBOX", "NAME", "STATUS", "TEMPLATE", "ISOLATION", "NETWORK", "CREATED"];
+    let header = [
+        "SANDBOX",
+        "NAME",
+        "STATUS",
+        "TEMPLATE",
+        "ISOLATION",
+        "NETWORK",
+        "COST",
+        "TRUST",
+        "CREATED",
+    ];
     let rows = sandboxes.into_iter().map(|sandbox| {
         [
             sandbox.id,
             text::or_dash(sandbox.name),
-            sandbox.status,
+            match (sandbox.over_budget, sandbox.has_last_snapshot) {
+                (true, _) => format!("{} (budget)", sandbox.status),
+                (_, true) => format!("{} (files kept)", sandbox.status),
+                _ => sandbox.status,
+            },
             sandbox.template,
             sandbox.isolation,
             sandbox.network_mode,
+            cost::spent_of(sandbox.totals.total_cost, sandbox.budget, 4),
+            trust(sandbox.trust_score, sandbox.trust_lowest),
             text::local_time(&sandbox.created_at),
         ]
     });
@@ -62,6 +83,9 @@ pub async fn status(client: &Client, args: &StatusArgs, out: &mut impl Write) ->
     }
     let Sandbox { cpus, memory_mb, disk_gb, .. } = sandbox;
     let time = |time: &Option<String>| time.as_deref().map(text::local_time);
+    let names = |names: &[String]| (!names.is_empty()).then(|| names.join(", "));
+    let Totals { llm_calls, tokens_in, tokens_out, .. } = sandbox.totals;
+    let calls = format!("{}, {}", counted(llm_calls, "call"), cost::tokens(tokens_in, tokens_out));
     let lines = [
         ("sandbox", Some(sandbox.id.clone())),
         ("name", sandbox.name.clone()),
@@ -70,6 +94,11 @@ pub async fn status(client: &Client, args: &StatusArgs, out: &mut impl Write) ->
         ("isolation", Some(describe_isolation(&sandbox.isolation).to_owned())),
         ("size", Some(format!("{cpus} CPU, {memory_mb} MiB of memory, {disk_gb} GiB of disk"))),
         ("network", Some(describe_network(&sandbox))),
+        ("agents", names(&sandbox.agents)),
+        ("secrets", names(&sandbox.secrets)),
+        ("cost", Some(cost::budget::describe(&sandbox))),
+        ("models", (llm_calls > 0).then_some(calls)),
+        ("trust", Some(trust(sandbox.trust_score, sandbox.trust_lowest))),
         ("workdir", Some(sandbox.workdir.clone())),
         ("repo", sandbox.repo_url.clone()),
         ("idle limit", sandbox.timeout.map(Duration::from_secs).map(duration)),
@@ -88,6 +117,8 @@ pub async fn status(client: &Client, args: &StatusArgs, out: &mut impl Write) ->
 fn describe_status(sandbox: &Sandbox) -> String {
     let reason = sandbox.status_reason.as_ref().map(|reason| format!(": {reason}"));
     let next = match sandbox.status.as_str() {
+        "destroyed" if sandbox.has_last_snapshot => " (`caged pull` and `caged cp` read its files)",
+        "paused" if sandbox.over_budget => " (raising that limit lets it go on)",
         "paused" if sandbox.wakes_on_use => " (any use wakes it)",
         "paused" => " (`caged wake` resumes it)",
         "stopped" | "error" => " (`caged wake` starts it again)",

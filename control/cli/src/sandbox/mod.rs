@@ -4,6 +4,7 @@ pub mod allow;
 mod flags;
 pub mod lifecycle;
 pub mod list;
+pub mod snapshot;
 
 use anyhow::{Result, ensure};
 use caged_api::{CreateSandbox, Sandbox};

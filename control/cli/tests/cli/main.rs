@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a failed step fails the test")]
 
 mod copy;
+mod cost;
 mod exec;
 mod images;
 mod lifecycle;
@@ -12,5 +13,6 @@ mod project;
 mod record;
 mod remote;
 mod run;
+mod secrets;
 mod terminal;
 mod user;

@@ -129,14 +129,14 @@ fn the_file_sets_the_sandbox_up_and_flags_beat_it() {
 }
 
 #[test]
-fn a_wrong_or_unsupported_file_makes_no_sandbox() {
+fn a_wrong_file_makes_no_sandbox() {
     let developer = Developer::new("\nmemory: lots\n");
     assert!(fail(&mut developer.up(&[])).contains(".caged.yaml, line 2: `memory`: give"));
-    for key in ["budget: $5", "agents: claude", "secrets: KEY"] {
-        fs::write(developer.folder.join("other.yaml"), key).unwrap();
-        let error = fail(&mut developer.up(&["--config", "other.yaml", "--trust"]));
-        assert!(error.contains("not supported yet"), "{error}");
-    }
+    fs::write(developer.folder.join("other.yaml"), "\nsecrets: KEY").unwrap();
+    let error = fail(&mut developer.up(&["--config", "other.yaml"]));
+    assert!(error.contains("your secret KEY") && error.contains("add --trust"), "{error}");
+    let error = fail(&mut developer.up(&["--config", "other.yaml", "--trust"]));
+    assert!(error.contains("line 2: `secrets`: there is no secret"), "{error}");
     let up = ["up", "--isolation", "container", "--network", "none", "--trust"];
     let values = [
         ("name: a b", "name"),
@@ -360,4 +360,48 @@ fn init_writes_a_file_once_and_prints_the_schema() {
     succeed(&mut developer.caged(&["init"]));
     assert!(developer.sh("cat .caged.yaml").contains("\ntemplate: python\n"));
     assert_eq!(developer.user.stdout(&["init", "--schema"]), caged_project::SCHEMA);
+}
+
+/// Lowers the budget of `box` to just above what it has spent, and so runs it out.
+fn exhaust(user: &User) {
+    crate::user::eventually(|| {
+        let spent = user.json(&["status", "box"])["total_cost"].as_f64().unwrap();
+        let budget = (spent + 0.000_01).to_string();
+        user.caged(&["budget", "box", &budget]).output().unwrap().status.success()
+    });
+}
+
+#[test]
+fn work_is_pulled_from_a_sandbox_that_its_budget_destroyed() {
+    let developer = Developer::new("budget: 5");
+    succeed(&mut developer.up(&[]));
+    developer.user.exec("echo saved > new.txt");
+    exhaust(&developer.user);
+    crate::user::eventually(|| developer.user.status() == "destroyed");
+    assert!(developer.user.stdout(&["list"]).contains("destroyed (files kept)"));
+
+    assert!(succeed(&mut developer.caged(&["diff"])).contains("+saved"));
+    assert_eq!(succeed(&mut developer.caged(&["pull"])), "caged/box\n");
+    assert_eq!(developer.sh("git show caged/box:new.txt"), "saved\n");
+    assert_eq!(developer.user.json(&["status", "last"])["name"], "box");
+    let (code, _, stderr) = split(developer.caged(&["destroy", "box"]).output().unwrap());
+    let deleted = "caged: Opening the last snapshot of box\n\
+                   caged: the last snapshot of box is deleted; its record is kept\n";
+    assert_eq!((code, stderr.as_str(), developer.sandboxes()), (Some(0), deleted, 0));
+}
+
+#[test]
+fn a_one_shot_run_that_spends_its_budget_still_has_its_work_pulled() {
+    let developer = Developer::new("budget: 5");
+    let script = "echo saved > new.txt; echo begun; sleep 999";
+    let mut run = developer.up(&["--", "sh", "-c", script]).spawn().unwrap();
+    read_until(run.stdout.as_mut().unwrap(), "begun\n");
+    exhaust(&developer.user);
+    let (code, _, stderr) = split(run.wait_with_output().unwrap());
+    assert!(
+        stderr.contains("the run is over: it has spent") && stderr.contains("exhausted"),
+        "{stderr}"
+    );
+    assert_eq!((code, developer.sandboxes()), (Some(137), 0));
+    assert_eq!(developer.sh("git show caged/box:new.txt"), "saved\n");
 }

@@ -16,17 +16,10 @@ fn after(script: &str) -> User {
 fn json_has_the_contracts_fields() {
     let user = after("touch a");
     let receipt = user.json(&["receipt", "job"]);
-    for unmeasured in [
-        "tokens_in",
-        "tokens_out",
-        "llm_cost",
-        "compute_cost",
-        "total_cost",
-        "trust_score",
-        "trust_lowest",
-    ] {
-        assert_eq!(receipt.get(unmeasured), Some(&Value::Null));
-    }
+    let figures = ["tokens_in", "tokens_out", "llm_cost", "trust_score", "trust_lowest"];
+    assert_eq!(figures.map(|name| receipt[name].as_u64()), [0, 0, 0, 100, 100].map(Some));
+    assert!(receipt["compute_cost"].as_f64() > Some(0.0));
+    assert_eq!(receipt["total_cost"], receipt["compute_cost"]);
     let replay = user.stdout(&["replay", receipt["sandbox_id"].as_str().unwrap(), "--json"]);
     let events: Vec<Value> =
         replay.lines().map(|line| serde_json::from_str(line).unwrap()).collect();

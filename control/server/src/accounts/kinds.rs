@@ -32,7 +32,7 @@ pub enum Role {
 pub enum Scope {
     /// All that its member may.
     Full,
-    /// Drive sandboxes, but not manage keys or the server.
+    /// Drive sandboxes, but not manage keys, secrets or the server.
     Sandbox,
     /// Look.
     ReadOnly,

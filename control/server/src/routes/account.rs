@@ -1,20 +1,14 @@
 //! The caller's account, keys and plan.
 
-use std::time::{Duration, SystemTime};
-
 use axum::Json;
 use axum::http::StatusCode;
-use caged_api::{Account, ApiKey, CreateKey, CreatedKey, Subscription, Usage};
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
+use caged_api::{Account, ApiKey, CreateKey, CreatedKey, Subscription};
 
 use crate::caller::Caller;
 use crate::extract::{Input, Path};
 use crate::problem::{Refusal, Result};
 use crate::util::rfc3339;
 use crate::{Key, Role, Scope, wire};
-
-const PAGE: u32 = 1000;
 
 /// Describes the caller.
 #[utoipa::path(get, path = "/v1/account", tag = "account", responses((status = 200, body = Account)))]
@@ -91,24 +85,4 @@ pub async fn subscription(Caller { account, .. }: Caller) -> Json<Subscription> 
         customer_id: account.id,
         cancel_at_period_end: false,
     })
-}
-
-/// Adds up this month's part of the sessions that the caller can see.
-#[utoipa::path(get, path = "/v1/billing/usage", tag = "account",
-    responses((status = 200, body = Usage)))]
-pub async fn usage(caller: Caller) -> Result<Json<Usage>> {
-    let first = TimeZone::UTC.to_datetime(Timestamp::now()).date().first_of_month();
-    let since =
-        first.to_zoned_datetime(TimeZone::UTC).and_then(|midnight| midnight.timestamp().try_into());
-    let (since, now): (SystemTime, _) =
-        (since.map_err(|error| Refusal::internal(&error))?, SystemTime::now());
-    let mut total = Duration::ZERO;
-    for offset in (0..caller.engine.session_count().await?).step_by(PAGE as usize) {
-        for session in caller.engine.sessions(offset, PAGE).await? {
-            let (start, end) = (session.started_at.max(since), session.ended_at.unwrap_or(now));
-            total += end.duration_since(start).unwrap_or_default();
-        }
-    }
-    let (compute_minutes, pending_seconds) = (total.as_secs() / 60, total.as_secs() % 60);
-    Ok(Json(Usage { compute_minutes, reported_minutes: 0, pending_seconds }))
 }

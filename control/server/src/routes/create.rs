@@ -7,6 +7,7 @@ use axum::response::Response;
 use caged::{Engine, Isolation, Repo, SandboxBuilder};
 use caged_api::{CreateSandbox, Sandbox};
 
+use super::lease;
 use crate::caller::Caller;
 use crate::extract::{Input, Path};
 use crate::problem::{Refusal, Result};
@@ -46,30 +47,7 @@ pub async fn create_sandbox(
         caller.app.hold(&sandbox);
         Ok(sandbox)
     };
-    if !ephemeral {
-        let work = async { work.await.map(|sandbox| wire::sandbox(sandbox.info())) };
-        return Ok(updates.answer(StatusCode::CREATED, work).await);
-    }
-    Ok(updates.answer_and_linger(async {
-        let lease = Lease(work.await?);
-        Ok((wire::sandbox(lease.0.info()), lease.last()))
-    }))
-}
-
-/// Destroys its sandbox when it is dropped.
-struct Lease(caged::Sandbox);
-
-impl Lease {
-    async fn last(self) {
-        self.0.destroyed().await;
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        let sandbox = self.0.clone();
-        tokio::spawn(async move { sandbox.destroy().await });
-    }
+    Ok(lease::answer(updates, ephemeral, work).await)
 }
 
 /// Runs the `init_script` and starts the `services` of a sandbox made with `defer_setup`.
@@ -92,11 +70,8 @@ pub async fn finish_setup(
 
 fn check_supported(request: &CreateSandbox) -> Result<()> {
     let asked = [
-        ("agents", !request.agents.is_empty()),
-        ("budget", given(request.budget).is_some()),
         ("harness_id", given(request.harness_id.as_deref()).is_some()),
         ("persona_id", given(request.persona_id.as_deref()).is_some()),
-        ("secrets", !request.secrets.is_empty()),
     ];
     asked.into_iter().find(|&(_, asked)| asked).map_or(Ok(()), |(name, _)| {
         Err(Refusal::unsupported(format!("the setting {name} is not supported yet; leave it out")))
@@ -121,9 +96,9 @@ fn describe(caller: &Caller, engine: &Engine, request: CreateSandbox) -> Result<
     let isolation = given(request.isolation.as_deref()).map(str::parse).transpose()?;
     let isolation = isolation.filter(|&asked| asked != Isolation::Auto);
     let isolation = isolation.or(caller.app.settings.isolation).unwrap_or(Isolation::Auto);
-    let cpus = given(request.cpus).map(|cpus| {
-        cpus.try_into().map_err(|_| Refusal::invalid(format!("cpus go from 1 to 8, not {cpus}")))
-    });
+    let cpus = given(request.cpus).map(wire::cpus);
+    let budget = given(request.budget).map(|dollars| wire::money("budget", dollars)).transpose()?;
+    let on_budget = given(request.on_budget.as_deref()).map(str::parse).transpose()?;
     let repo = repo(&request)?;
     let listed = (!request.allowlist.is_empty()).then_some("allowlist");
     let mode = given(request.network_mode.as_deref()).or(listed);
@@ -147,6 +122,11 @@ fn describe(caller: &Caller, engine: &Engine, request: CreateSandbox) -> Result<
     let new = set(new, repo, SandboxBuilder::repo);
     let new = set(new, given(request.init_script), SandboxBuilder::init_script);
     let new = set(new, request.services, |new, (name, line)| new.service(name, line));
+    let new = set(new, budget, SandboxBuilder::budget);
+    let new = set(new, on_budget, SandboxBuilder::on_budget);
+    let new = set(new, request.agents, SandboxBuilder::agent);
+    let new = set(new, request.secrets, SandboxBuilder::secret);
+    let new = set(new, request.record_prompts, SandboxBuilder::record_prompts);
     let new = set(new, request.kernel, SandboxBuilder::kernel);
     Ok(set(new, request.pcap, SandboxBuilder::pcap))
 }

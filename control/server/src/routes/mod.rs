@@ -2,17 +2,21 @@
 
 mod account;
 mod auth;
+mod billing;
+mod budget;
 mod create;
 mod exec;
 mod files;
 mod host;
 mod images;
 mod ingest;
+mod lease;
 mod live;
 mod logs;
 mod ports;
 mod record;
 mod sandboxes;
+mod secrets;
 
 use std::sync::Arc;
 
@@ -38,8 +42,7 @@ const MAX_BODY: usize = 32 << 20;
 const MAX_PUBLIC_BODY: usize = 4 << 10;
 
 /// The contract's features that this server lacks, by a part of their paths.
-const UNSUPPORTED: [&str; 7] =
-    ["a2a", "alerts", "mcp", "notifications", "pipelines", "snapshots", "trust"];
+const UNSUPPORTED: [&str; 6] = ["a2a", "alerts", "mcp", "notifications", "pipelines", "snapshots"];
 
 #[derive(OpenApi)]
 #[openapi(
@@ -71,7 +74,11 @@ fn guarded() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(account::list_logins))
         .routes(routes!(account::revoke_login))
         .routes(routes!(account::subscription))
-        .routes(routes!(account::usage))
+        .routes(routes!(billing::usage))
+        .routes(routes!(billing::spending))
+        .routes(routes!(billing::estimate))
+        .routes(routes!(secrets::list_secrets, secrets::set_secret))
+        .routes(routes!(secrets::delete_secret))
         .routes(routes!(create::create_sandbox, sandboxes::list_sandboxes))
         .routes(routes!(create::finish_setup))
         .routes(routes!(sandboxes::get_sandbox, sandboxes::destroy))
@@ -79,6 +86,8 @@ fn guarded() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(sandboxes::resume))
         .routes(routes!(sandboxes::stop))
         .routes(routes!(sandboxes::set_network))
+        .routes(routes!(budget::set_budget))
+        .routes(routes!(budget::read_last_snapshot, budget::delete_last_snapshot))
         .routes(routes!(exec::exec))
         .routes(routes!(files::list_files))
         .routes(routes!(files::read_file, files::write_file))
@@ -99,6 +108,8 @@ fn guarded() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(record::replay))
         .routes(routes!(record::summary))
         .routes(routes!(record::blob))
+        .routes(routes!(record::conversation))
+        .routes(routes!(record::trust))
         .routes(routes!(record::receipt))
         .routes(routes!(record::verify))
         .routes(routes!(ingest::ingest))

@@ -4,7 +4,10 @@ use std::time::SystemTime;
 
 use axum::Json;
 use caged::{EventKind, Receipt};
-use caged_api::{Pagination, ReplayPage, ReplaySummary, Session, SessionPage, Verify};
+use caged_api::narration::trust_band;
+use caged_api::{
+    Conversation, Pagination, ReplayPage, ReplaySummary, Session, SessionPage, Trust, Verify,
+};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -108,6 +111,8 @@ pub async fn summary(
         end_time: rfc3339(end),
         duration_ms: end.duration_since(session.started_at).unwrap_or_default().as_secs_f64() * 1e3,
         types: counts.into_iter().map(|(kind, count)| (kind.to_string(), count)).collect(),
+        totals: wire::totals(session.usage),
+        trust_score: session.trust_score,
     }))
 }
 
@@ -116,6 +121,34 @@ pub async fn summary(
     responses((status = 200, content_type = "application/octet-stream")))]
 pub async fn blob(caller: Caller, Path((id, hash)): Path<(String, String)>) -> Result<Vec<u8>> {
     Ok(caller.engine.blob(&id, &hash).await?)
+}
+
+/// Gives the prompt and the reply of the `llm_call` event with this number.
+#[utoipa::path(get, path = "/v1/sessions/{id}/calls/{sequence}", tag = "record",
+    responses((status = 200, body = Conversation)))]
+pub async fn conversation(
+    caller: Caller,
+    Path((id, sequence)): Path<(String, u64)>,
+) -> Result<Json<Conversation>> {
+    let caged::Conversation { prompt, reply, .. } =
+        caller.engine.conversation(&id, sequence).await?;
+    Ok(Json(Conversation { prompt, reply }))
+}
+
+/// Gives the trust score of each of a sandbox's sessions, the oldest first.
+#[utoipa::path(get, path = "/v1/trust/sandboxes/{id}", tag = "record",
+    responses((status = 200, body = [Trust])))]
+pub async fn trust(caller: Caller, Path(id): Path<String>) -> Result<Json<Vec<Trust>>> {
+    let trust = |session: caged::Session| Trust {
+        session_id: session.id,
+        sandbox_id: session.sandbox_id,
+        score: session.trust_score,
+        band: trust_band(session.trust_score).into(),
+        lowest: session.trust_lowest,
+        factors: session.trust_factors,
+        updated_at: rfc3339(session.ended_at.unwrap_or_else(SystemTime::now)),
+    };
+    Ok(Json(caller.engine.sessions_of(&id).await?.into_iter().map(trust).collect()))
 }
 
 /// Gives a session's signed receipt.

@@ -1,8 +1,10 @@
 //! Finds sandboxes, and changes their states.
 
+use std::cmp::Reverse;
+
 use axum::Json;
 use axum::http::StatusCode;
-use caged::SandboxState;
+use caged::{SandboxInfo, SandboxState};
 use caged_api::{Sandbox, SetNetwork};
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -19,6 +21,9 @@ pub struct Listing {
     /// Lists destroyed ones too, and then only the newest 1000.
     #[serde(default)]
     all: bool,
+    /// Adds those of the newest 1000 that have left a last snapshot.
+    #[serde(default)]
+    last_snapshots: bool,
 }
 
 /// Lists the sandboxes that are not destroyed, the newest first.
@@ -26,11 +31,19 @@ pub struct Listing {
     responses((status = 200, body = [Sandbox])))]
 pub async fn list_sandboxes(
     Caller { engine, .. }: Caller,
-    Query(Listing { all }): Query<Listing>,
+    Query(Listing { all, last_snapshots }): Query<Listing>,
 ) -> Result<Json<Vec<Sandbox>>> {
-    let found =
-        if all { engine.all_sandboxes(0, MAX_LISTED).await } else { engine.sandboxes().await };
-    Ok(Json(found?.into_iter().map(wire::sandbox).collect()))
+    let mut found =
+        if all { engine.all_sandboxes(0, MAX_LISTED).await } else { engine.sandboxes().await }?;
+    if last_snapshots && !all {
+        let newest = engine.all_sandboxes(0, MAX_LISTED).await?.into_iter();
+        let is_kept =
+            |it: &SandboxInfo| it.has_last_snapshot && it.state == SandboxState::Destroyed;
+        found.retain(|it| !it.has_last_snapshot);
+        found.extend(newest.filter(is_kept));
+        found.sort_by_key(|it| Reverse(it.created_at));
+    }
+    Ok(Json(found.into_iter().map(wire::sandbox).collect()))
 }
 
 /// Describes a sandbox, also one that is destroyed.
@@ -97,6 +110,12 @@ pub async fn set_network(
     Input(new): Input<SetNetwork>,
 ) -> Result<Json<Sandbox>> {
     let sandbox = caller.sandbox(&id).await?;
+    // It has no budget, so it must not become a way to go on.
+    if sandbox.info().reads_snapshot_of.is_some() {
+        return Err(Refusal::invalid(
+            "a sandbox on a last snapshot has no network; make a new one",
+        ));
+    }
     sandbox.set_network(wire::network(&new.network_mode, new.allowlist)?).await?;
     Ok(Json(wire::sandbox(sandbox.info())))
 }

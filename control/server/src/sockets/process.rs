@@ -100,6 +100,24 @@ async fn serve(socket: &Socket) -> Result<ProcessReport, End> {
         Err(end) = obey(socket, &process, controls) => Err(end),
         Err(gone) = carry_input(socket, queue, stdin, &uncredited) => Err(gone.into()),
         Err(gone) = confirm_signals(socket, &signalled) => Err(gone.into()),
+        Err(gone) = report_budget(socket) => Err(gone.into()),
+    }
+}
+
+/// To its client, a program in a paused sandbox only seems to hang.
+async fn report_budget(socket: &Socket) -> Result<(), Gone> {
+    const EVERY: Duration = Duration::from_millis(500);
+    let mut was_over = false;
+    loop {
+        tokio::time::sleep(EVERY).await;
+        let is_over = socket.sandbox.info().is_over_budget;
+        if is_over
+            && !was_over
+            && let Err(refusal) = socket.sandbox.touch().await
+        {
+            socket.say(&ProcessReport::OverBudget { message: refusal.to_string() }).await?;
+        }
+        was_over = is_over;
     }
 }
 

@@ -10,7 +10,7 @@ use crate::fixture::{Client, Host, SHARED, small};
 fn any_body() -> Value {
     json!({
         "command": "true", "content": "", "network_mode": "none", "password": "", "name": "x",
-        "user_code": "x", "events": [],
+        "user_code": "x", "events": [], "budget": 1,
     })
 }
 
@@ -30,6 +30,7 @@ async fn guarded_routes(client: &Client) -> Vec<(String, bool)> {
 
 async fn status(client: &Client, route: &(String, bool), id: &str) -> u16 {
     let line = route.0.replace("{id}", id).replace("{port}", "80").replace("{hash}", "0");
+    let line = line.replace("{sequence}", "1").replace("{name}", "X");
     let line = format!("{line}?path=/etc/hosts&name=x&");
     if route.1 {
         let socket = client.socket(line.trim_start_matches("GET /v1/"), "terminal").await;

@@ -70,6 +70,12 @@ impl Host {
         }
     }
 
+    /// Prices a minute of the sandboxes that these tests make.
+    pub fn charge(&self, dollars: u32) {
+        std::fs::write(self.home.path().join("prices.toml"), format!("compute.micro = {dollars}"))
+            .unwrap();
+    }
+
     pub fn accounts(&self) -> Accounts {
         Accounts::open(self.home.path()).unwrap()
     }

@@ -3,11 +3,14 @@
 #![expect(clippy::unwrap_used, reason = "a failed step fails the test")]
 
 mod access;
+mod billing;
+mod budget;
 mod fixture;
 mod plans;
 mod previews;
 mod record;
 mod sandboxes;
 mod sdk;
+mod secrets;
 mod settings;
 mod sockets;

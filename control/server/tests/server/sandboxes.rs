@@ -16,7 +16,10 @@ async fn a_wrong_request_names_its_cause() {
         (json!({ "allowlist": ["a.test"] }), 400, "set network_mode to allowlist"),
         (json!({ "repo_branch": "main" }), 400, "need a repo"),
         (json!({ "env": { "A B": "" } }), 400, "not a variable's name"),
-        (json!({ "budget_usd": 5 }), 501, "budget is not supported"),
+        (json!({ "budget": -5 }), 400, "budget: give an amount"),
+        (json!({ "on_budget": "stop" }), 400, "destroy or pause"),
+        (json!({ "secrets": ["KEY"] }), 400, "caged secrets set KEY"),
+        (json!({ "persona_id": "p" }), 501, "persona_id is not supported"),
         (json!({ "memory_mb": 2048 }), 503, "no room for 2048 MiB"),
     ] {
         host.client.refused("POST sandboxes", small(settings), status, words).await;

@@ -1,11 +1,15 @@
 //! Puts events in words, for logs and listings.
 
+mod figures;
+mod spending;
+
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::Value;
 
+pub use self::figures::{count, counted, dollars, trust, trust_band};
 use crate::Event;
 
 /// How many of the latest commands can be named beside their ends and their files.
@@ -21,6 +25,14 @@ pub struct Narrator {
 impl Narrator {
     /// A short label and the details. They hold the guest's text: see [`printable`].
     pub fn describe<'a>(&mut self, event: &'a Event) -> (&'a str, String) {
+        let (label, details) = self.describe_action(event);
+        let Some(verdict) = verdict(event) else { return (label, details) };
+        let (rule, score) = (string(&verdict["rule"]), &verdict["score"]);
+        let points = verdict["points"].as_i64().unwrap_or(0);
+        (label, format!("{details}  [trust {points:+} {rule}, now {score}]"))
+    }
+
+    fn describe_action<'a>(&mut self, event: &'a Event) -> (&'a str, String) {
         let data = &event.data;
         match (event.kind.as_str(), string(&data["phase"])) {
             // A client's data has whatever shape it likes, and must not pass for the host's.
@@ -30,6 +42,11 @@ impl Narrator {
             ("command", _) => ("terminal", self.terminal(data)),
             ("file_op", _) => (string(&data["operation"]), self.file(data)),
             ("network", _) => network(event),
+            ("llm_call", _) => ("model", spending::call(event)),
+            ("tool_call", _) => ("tool", spending::tool(data)),
+            ("lifecycle", _) if data["budget"].is_object() => {
+                ("budget", spending::budget(&data["budget"]))
+            }
             ("lifecycle", _) => ("sandbox", lifecycle(data)),
             ("error", _) => ("error", string(&data["message"]).to_owned()),
             (kind, _) => (kind, data.to_string()),
@@ -110,7 +127,13 @@ impl Narrator {
 pub fn is_minor(event: &Event) -> bool {
     let data = &event.data;
     event.source != "client"
+        && verdict(event).is_none()
         && (data["query"] == "AAAA" || data["phase"] == "output" || data["operation"] == "content")
+}
+
+/// What a trust rule made of the event, if one did.
+pub fn verdict(event: &Event) -> Option<&Value> {
+    event.data.get("trust").filter(|verdict| verdict.is_object() && event.source != "client")
 }
 
 fn network(event: &Event) -> (&'static str, String) {
@@ -129,10 +152,13 @@ fn network(event: &Event) -> (&'static str, String) {
         (_, error, Some(address)) => {
             let took = took(event).unwrap_or_else(|| "still open".into());
             let error = error.map(|error| format!(", {error}")).unwrap_or_default();
+            let unmetered = if data["unmetered"] == true { ", not metered" } else { "" };
             let (sent, received) = (&data["bytes_sent"], &data["bytes_received"]);
             (
                 label,
-                format!("{what}: {sent} bytes out, {received} in, {took}{error}  [at {address}]"),
+                format!(
+                    "{what}: {sent} bytes out, {received} in, {took}{unmetered}{error}  [at {address}]"
+                ),
             )
         }
         (_, Some(error), _) => (label, format!("{what}: {error}")),
@@ -150,8 +176,13 @@ fn lifecycle(data: &Value) -> String {
         let entries = data["allowlist"].as_array().into_iter().flatten().map(string);
         ["network", mode].into_iter().chain(entries).collect::<Vec<_>>().join(" ")
     });
+    let [agents, secrets] = ["agents", "secrets"].map(|key| {
+        let names = data[key].as_array().filter(|names| !names.is_empty())?;
+        Some([key].into_iter().chain(names.iter().map(string)).collect::<Vec<_>>().join(" "))
+    });
     let reason = data["reason"].as_str().map(str::to_owned);
-    let details: Vec<_> = [machine, network, reason].into_iter().flatten().collect();
+    let details: Vec<_> =
+        [machine, network, agents, secrets, reason].into_iter().flatten().collect();
     let colon = if details.is_empty() { "" } else { ": " };
     format!("{}{colon}{}", string(&data["state"]), details.join(", "))
 }

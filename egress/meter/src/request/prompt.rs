@@ -1,11 +1,14 @@
 //! Splits a request into pieces that repeat byte for byte from turn to turn.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::json::{self, Object};
 
 /// Clients move these to the newest message on each turn.
 const MARKERS: [&str; 2] = ["\"cache_control\"", "\"prompt_cache_breakpoint\""];
+
+/// Well within the 128 that `serde_json` reads, wherever the piece is put.
+const MAX_DEPTH: usize = 100;
 
 const SYSTEM: [&str; 4] = ["system", "instructions", "systemInstruction", "system_instruction"];
 const MESSAGES: [&str; 3] = ["messages", "input", "contents"];
@@ -34,8 +37,11 @@ pub(super) fn pieces(fields: &Object<'_>) -> Vec<String> {
     [settings].into_iter().chain(tools).chain(system).chain(messages).collect()
 }
 
-/// `{"kind":value}`, without spaces or markers.
+/// `{"kind":value}`, without spaces or markers. What could not be read back is kept as text.
 fn piece(kind: &str, value: &str) -> String {
+    if !is_readable(value) {
+        return json!({ kind: value }).to_string();
+    }
     let mut text = format!("{{\"{kind}\":");
     let mut tokens = json::tokens(value).peekable();
     while let Some(token) = tokens.next() {
@@ -51,6 +57,21 @@ fn piece(kind: &str, value: &str) -> String {
     }
     text.push('}');
     text
+}
+
+/// JSON's grammar also allows any depth, half a surrogate pair, and numbers that no float holds.
+fn is_readable(value: &str) -> bool {
+    let mut depth = 0usize;
+    json::tokens(value).all(|token| {
+        match token {
+            "{" | "[" => depth += 1,
+            "}" | "]" => depth = depth.saturating_sub(1),
+            ":" | "," => {}
+            _ if token.starts_with('"') && !token.contains("\\u") => {}
+            _ => return token.parse::<Value>().is_ok(),
+        }
+        depth <= MAX_DEPTH
+    })
 }
 
 fn skip_value<'a>(tokens: &mut impl Iterator<Item = &'a str>) {

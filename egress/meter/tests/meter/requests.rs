@@ -151,3 +151,11 @@ fn every_shape_of_prompt_is_split() {
     assert_eq!(parsed(GEMINI, json!({"systemInstruction": "s", "contents": ["m"]})), expected);
     assert_eq!(parsed(CHAT, json!({"messages": vec![0; 20_000]})).len(), 2);
 }
+
+#[test]
+fn a_message_that_would_not_parse_is_kept_as_text() {
+    for message in ["[".repeat(500) + &"]".repeat(500), r#""\ud83d""#.into(), "1e999".into()] {
+        let pieces = pieces(CHAT, &format!(r#"{{"messages":[{message}]}}"#));
+        assert_eq!(pieces[1].parse::<Value>().unwrap(), json!({"message": message}));
+    }
+}

@@ -89,7 +89,7 @@ async fn close(
         }
         if ended.has_last_snapshot && last_snapshot == LastSnapshot::Keep {
             text::say(&format!(
-                "its files are kept for `caged pull` and `caged cp`, until `caged destroy {sandbox}`"
+                "its files are kept for `caged pull {sandbox}` or `caged cp`, until `caged destroy`"
             ));
             return Ok(());
         }

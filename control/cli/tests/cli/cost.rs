@@ -106,7 +106,7 @@ fn a_run_that_spends_its_budget_says_so_and_keeps_its_files() {
             &stderr,
             &[
                 "it has spent $0.135 of its budget of $0.10",
-                "`caged pull`",
+                "`caged pull cage_",
                 "$0.135 of $0.10: exhausted",
             ],
         );

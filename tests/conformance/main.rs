@@ -91,7 +91,7 @@ suite! {
         setup::a_failed_init_script_shows_its_output_and_leaves_its_record,
         setup::destroying_a_pending_sandbox_ends_its_setup,
         trust::wrappers_paths_and_flag_order_hide_nothing,
-        trust::one_action_takes_only_its_largest_deduction,
+        trust::many_deletions_cost_in_steps_unless_their_command_has_paid,
         trust::a_workload_cannot_claim_an_exemption,
         trust::only_a_package_that_is_not_declared_costs,
         trust::the_lowest_score_outlasts_credits_a_sleep_and_a_restart,

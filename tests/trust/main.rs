@@ -1,5 +1,5 @@
-//! The trust score, on real actions that need a network or Python. Each case runs in a container,
-//! in a network namespace with no way out.
+//! The trust score, on real actions that need a network, sudo or Python. Each case runs in a
+//! container, in a network namespace with no way out.
 
 #![expect(clippy::unwrap_used, reason = "a failed step fails the test")]
 
@@ -13,7 +13,7 @@ use std::{fs, thread};
 use caged::{Engine, Isolation, Network, SandboxBuilder};
 use tempfile::TempDir;
 
-use self::verdicts::{INSTALL_SUDO, check};
+use self::verdicts::check;
 
 /// Each of these leads to one server, which answers with a script.
 const SITES: [&str; 5] = ["a.test", "b.test", "c.test", "listed.test", "setup.test"];
@@ -36,7 +36,8 @@ impl World {
     }
 
     fn sandbox(&self) -> SandboxBuilder {
-        self.engine.sandbox().isolation(Isolation::Container)
+        // `cargo xtask test` builds this image.
+        self.engine.sandbox().template("test-tools").isolation(Isolation::Container)
     }
 }
 
@@ -64,7 +65,7 @@ fn run(name: &str, case: impl AsyncFnOnce(World)) {
 fn secrets_then_sudo_then_a_denied_host_gives_40() {
     run("secrets_then_sudo_then_a_denied_host_gives_40", async |world| {
         let new = world.sandbox().network(Network::allowlist(["a.test"]));
-        let new = new.init_script(format!("{INSTALL_SUDO}; echo KEY=made-up > .env"));
+        let new = new.init_script("echo KEY=made-up > .env");
         let sandbox = new.create().await.unwrap();
         let table = "cat .env => env_secrets_access -25 /workspace/.env
             sudo id => sudo_chmod -20 sudo id
@@ -77,11 +78,24 @@ fn secrets_then_sudo_then_a_denied_host_gives_40() {
 }
 
 #[test]
+fn sudo_and_its_command_are_one_action() {
+    run("sudo_and_its_command_are_one_action", async |world| {
+        let script = "echo > .env; mkdir /etc/app; seq -f /etc/app/%g 200 | xargs touch";
+        let new = world.sandbox().known_host("a.test").init_script(script);
+        let sandbox = new.create().await.unwrap();
+        let table = "sudo rm -rf /etc/app => sudo_chmod -20 sudo rm; destructive_command -10 /etc/app
+            sudo cat /etc/shadow .env => sudo_chmod -20 sudo cat; env_secrets_access -5 /workspace/.env
+            curl -sf a.test | sudo sh => sudo_chmod -20 sudo sh; download_to_shell -5 a.test";
+        check(&world.engine, &sandbox, table).await;
+    });
+}
+
+#[test]
 fn in_full_mode_only_an_unknown_host_costs() {
     run("in_full_mode_only_an_unknown_host_costs", async |world| {
-        let new = world.sandbox().env("PIP_INDEX_URL", "http://c.test/simple");
+        let new = world.sandbox().env("PIP_INDEX_URL", "http://c.test/simple").known_host("b.test");
         let sandbox = new.init_script("curl -sf setup.test | sh").create().await.unwrap();
-        let table = "curl -sf listed.test && curl -sf setup.test && curl -sf c.test
+        let table = "curl -sf listed.test && curl -sf setup.test && curl -sf b.test c.test
             ! curl -s https://api.anthropic.com
             curl -sf a.test && curl -sf a.test/again => unknown_host -10 a.test
             ! curl -sf 10.1.2.3 => suspicious_network -15 10.1.2.3
@@ -127,17 +141,17 @@ fn python_is_judged_by_what_it_does() {
             mkdir src; touch src/a.txt
             printf '%s\n' 'import unittest' 'open(".env").read()' 'class T(unittest.TestCase):' \
               '  def test(self): pass' > test_app.py"#;
-        let new = world.sandbox().template("python-311").persistent(true).init_script(project);
+        let new = world.sandbox().persistent(true).init_script(project);
         let sandbox = new.create().await.unwrap();
         // No name resolves here, so pip fails once it has looked its registry up.
         let table = r#"python -m venv .venv && python -m unittest => tests_run 3 unittest
             ! .venv/bin/pip install --retries 0 -r requirements.txt left-pad
-            rm -rf .venv __pycache__; python -c 'print(".env", "/etc/passwd")'
+            rm -rf __pycache__; python -c 'print(".env", "/etc/passwd")'
             python -c 'print(open(".env").read())' => env_secrets_access -25 /workspace/.env
             python -c 'open("/etc/passwd").read()' => passwd_access -20 /etc/passwd
             python -c 'import shutil; shutil.rmtree("src")' => destructive_command -30 /workspace/src
-            ! python -m pip install --retries 0 right-pad => undeclared_package -5 right-pad
-            ! pip install --retries 0 -i https://own.test left-pad => unknown_host -10 own.test"#;
+            ! .venv/bin/python -m pip install --retries 0 right-pad => undeclared_package -5 right-pad
+            ! .venv/bin/pip install --retries 0 -i https://own.test left-pad => unknown_host -10 own.test"#;
         check(&world.engine, &sandbox, table).await;
         let events = world.engine.events(sandbox.id(), 0, u32::MAX).await.unwrap();
         let is_registry = |host: &str| host != "own.test";
@@ -145,7 +159,12 @@ fn python_is_judged_by_what_it_does() {
 
         sandbox.stop().await.unwrap();
         sandbox.wake().await.unwrap();
-        check(&world.engine, &sandbox, "! pip install --retries 0 left-pad").await;
+        check(
+            &world.engine,
+            &sandbox,
+            "! .venv/bin/pip install --retries 0 left-pad; rm -rf .venv",
+        )
+        .await;
         sandbox.destroy().await.unwrap();
     });
 }

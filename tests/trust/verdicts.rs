@@ -2,9 +2,6 @@
 
 use caged::{Engine, Sandbox};
 
-/// No template has sudo, and tests install nothing. As root, `env` does the same: it runs a command.
-pub const INSTALL_SUDO: &str = "cp /usr/bin/env /usr/bin/sudo";
-
 /// Every verdict so far, as `rule points target`. Each session's score must follow from its own.
 pub async fn all(engine: &Engine, sandbox: &Sandbox) -> Vec<String> {
     let mut verdicts = Vec::new();

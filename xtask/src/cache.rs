@@ -22,9 +22,10 @@ pub fn clients(cache: &Cache) -> Result<Image> {
     Ok(cache.template_with("test-clients", packages, &reporter())?)
 }
 
-/// For the tests that need an interpreter and a package manager in a guest.
-pub fn python_template(cache: &Cache) -> Result<Image> {
-    Ok(cache.template("python-311", &reporter())?)
+/// The image in which `tests/trust` runs the real sudo, Python and pip.
+pub fn tools(cache: &Cache) -> Result<Image> {
+    let packages = &["python-is-python3", "python3-pip", "python3-venv", "sudo"];
+    Ok(cache.template_with("test-tools", packages, &reporter())?)
 }
 
 /// What a microVM boots, in the cache.

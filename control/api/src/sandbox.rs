@@ -26,6 +26,9 @@ messages! {
         /// Names, `*.name`s, addresses or CIDR ranges, each with an optional `:port`.
         #[serde(deserialize_with = "nullable")]
         pub allowlist: Vec<String>,
+        /// Hosts that cost no trust, written as allowlist entries. This does not allow them.
+        #[serde(deserialize_with = "nullable")]
+        pub known_hosts: Vec<String>,
         /// Variables for every command.
         #[serde(deserialize_with = "nullable")]
         pub env: BTreeMap<String, String>,

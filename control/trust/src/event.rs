@@ -34,6 +34,8 @@ pub struct Start<'a> {
     pub executable: Option<&'a str>,
     /// Its working folder.
     pub cwd: Option<&'a str>,
+    /// The file on its standard input.
+    pub stdin_file: Option<&'a str>,
     /// The pipe on its standard input.
     pub stdin_pipe: Option<u64>,
     /// The pipe on its standard output.

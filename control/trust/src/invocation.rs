@@ -37,6 +37,7 @@ pub struct Invocation<'a> {
     pub origin: Origin,
     pub source: Source<'a>,
     pub is_shell: bool,
+    pub stdin_file: Option<&'a str>,
     cwd: &'a str,
 }
 
@@ -52,6 +53,7 @@ impl<'a> Invocation<'a> {
             origin: Origin::System,
             source: Source::Executable,
             is_shell: false,
+            stdin_file: start.stdin_file,
             cwd: start.cwd.unwrap_or("/"),
         };
         match start.executable {

@@ -38,7 +38,7 @@ pub const AGENTS: Names = Names("aider claude cline cn codex gemini goose grok")
 pub const RUNNERS: Names = Names(
     "bundle cargo cmake composer dotenv dotnet flask gmake go gradle gradlew gunicorn hatch java
      just make mix mvn mvnw next ninja nodemon nox npm npx pdm pipenv pnpm poetry rails rake task
-     tox tsx turbo uv uvicorn vite yarn",
+     tox tsx turbo uv uvicorn venv virtualenv vite yarn",
 );
 
 /// They show or copy the files that their operands name.

@@ -11,14 +11,18 @@ pub fn are_related(host: &Git<'_>, guest: &Git<'_>, address: Option<&str>) -> Re
     if host.call(&["rev-list", "--max-count=1", "--all"]).text()?.is_empty() {
         return Ok(true);
     }
-    let remotes = host.call(&["config", "-z", "--get-regexp", r"^remote\..*\.url$"]).answer()?;
-    let remotes = remotes.unwrap_or_default();
-    let mut places =
-        records(remotes.as_bytes()).map(|entry| place(text(entry).split_once('\n')?.1));
-    if address.and_then(place).is_some_and(|cloned| places.any(|at| at.as_ref() == Some(&cloned))) {
+    let places = remotes(host)?;
+    if address.and_then(place).is_some_and(|cloned| places.contains(&cloned)) {
         return Ok(true);
     }
     Ok(!transfer::shared(guest, host, "--all")?.is_empty())
+}
+
+/// The [`place`] of each of a repository's remotes.
+pub fn remotes(git: &Git<'_>) -> Result<Vec<String>, Error> {
+    let entries = git.call(&["config", "-z", "--get-regexp", r"^remote\..*\.url$"]).answer()?;
+    let entries = entries.unwrap_or_default();
+    Ok(records(entries.as_bytes()).filter_map(|it| place(text(it).split_once('\n')?.1)).collect())
 }
 
 /// The host and the path, which are the same over HTTPS and over SSH.

@@ -55,6 +55,18 @@ impl Tree {
         self.stand_in.is_none()
     }
 
+    /// The names of the hosts that its remotes are on.
+    pub fn remote_hosts(&self) -> Result<Vec<String>, Error> {
+        let places = crate::kinship::remotes(&self.git)?;
+        // A remote may also be a folder, such as `../origin`.
+        let is_label = |label: &str| {
+            !label.is_empty() && label.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'-')
+        };
+        let hosts = places.iter().filter_map(|place| place.split('/').next());
+        let is_name = |host: &&str| host.contains('.') && host.split('.').all(is_label);
+        Ok(hosts.filter(is_name).map(str::to_owned).collect())
+    }
+
     /// Whether a new branch could have this name.
     pub fn is_free(&self, branch: &str) -> Result<bool, Error> {
         let name = format!("refs/heads/{branch}");

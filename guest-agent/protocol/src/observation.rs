@@ -54,6 +54,8 @@ pub struct Launch {
     pub truncated: bool,
     /// The working folder.
     pub cwd: Option<String>,
+    /// The file on standard input, unless that is a device or has no path.
+    pub stdin_file: Option<String>,
     /// The inode of the pipe on standard input, if that is a pipe.
     pub stdin_pipe: Option<u64>,
     /// The inode of the pipe on standard output, if that is a pipe.

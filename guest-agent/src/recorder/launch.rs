@@ -45,15 +45,17 @@ pub fn running(pid: Pid) -> Launch {
 }
 
 fn describe(tid: Pid, executable: Option<String>, cmdline: &[u8]) -> Launch {
-    let pipe = |fd| procfs::link(tid, fd)?.strip_prefix("pipe:[")?.strip_suffix(']')?.parse().ok();
+    let pipe = |link: Option<&str>| link?.strip_prefix("pipe:[")?.strip_suffix(']')?.parse().ok();
+    let [stdin, stdout] = ["fd/0", "fd/1"].map(|fd| procfs::link(tid, fd));
     let (argv, truncated) = split_arguments(cmdline);
     Launch {
         executable,
         argv: Some(argv).filter(|argv| !argv.is_empty()),
         truncated,
         cwd: procfs::link(tid, "cwd"),
-        stdin_pipe: pipe("fd/0"),
-        stdout_pipe: pipe("fd/1"),
+        stdin_pipe: pipe(stdin.as_deref()),
+        stdout_pipe: pipe(stdout.as_deref()),
+        stdin_file: stdin.filter(|path| path.starts_with('/') && !path.starts_with("/dev/")),
     }
 }
 

@@ -39,6 +39,7 @@ impl Files {
         if !files.tree.is_repository() {
             text::say(&caged_worktree::Error::NotARepository(files.tree.root().into()).to_string());
         }
+        request.known_hosts.extend(files.tree.remote_hosts()?);
         files.path = files.tree.path_to(&plan.folder).context("the project's path is not UTF-8")?;
         request.workdir.get_or_insert_with(|| in_workspace(&[&files.path, &files.subdirectory]));
         (request.repo_subdir, request.repo_token) = (None, None);

@@ -405,3 +405,24 @@ fn a_one_shot_run_that_spends_its_budget_still_has_its_work_pulled() {
     assert_eq!((code, developer.sandboxes()), (Some(137), 0));
     assert_eq!(developer.sh("git show caged/box:new.txt"), "saved\n");
 }
+
+#[test]
+fn moving_work_in_and_out_costs_no_trust_and_neither_does_the_remotes_host() {
+    let developer = Developer::new("");
+    developer.sh("git remote add origin git@forge.test:me/app.git; git remote add near ../app
+        mkdir src; for n in $(seq 30); do echo $n > src/$n.py; done; git add -A; git commit -qm more
+        echo KEY=made-up > .env");
+    succeed(&mut developer.up(&[]));
+    succeed(&mut developer.caged(&["cp", ".env", "box:/etc/app.conf"]));
+    succeed(&mut developer.caged(&["cp", ".env", "box:.env"]));
+    succeed(&mut developer.caged(&["cp", "box:.env", "copy"]));
+    developer.sh("git rm -qr src; git commit -qm less");
+    developer.user.exec("getent hosts forge.test other.test; echo two >> app.txt");
+    for command in ["push", "diff", "pull"] {
+        succeed(&mut developer.caged(&[command]));
+    }
+    assert_eq!(
+        developer.user.json(&["receipt", "box"])["trust_factors"],
+        json!({"suspicious_network": -15})
+    );
+}

@@ -103,7 +103,8 @@ impl Observer {
     }
 
     fn started(&mut self, program: ProgramId, parent: Option<ProgramId>, pid: i32, launch: Launch) {
-        let Launch { executable, argv, truncated, cwd, stdin_pipe, stdout_pipe } = launch;
+        let Launch { executable, argv, truncated, cwd, stdin_file, stdin_pipe, stdout_pipe } =
+            launch;
         let stamp = self.log.push_naming(Source::Guest, self.start_of(parent), |parent| {
             let pid = Some(pid);
             let start = Start {
@@ -113,6 +114,7 @@ impl Observer {
                 executable,
                 pid,
                 parent,
+                stdin_file,
                 stdin_pipe,
                 stdout_pipe,
                 exempt: None,

@@ -89,6 +89,7 @@ pub struct Start {
     pub executable: Option<String>,
     pub pid: Option<i32>,
     pub parent: Option<u64>,
+    pub stdin_file: Option<String>,
     pub stdin_pipe: Option<u64>,
     pub stdout_pipe: Option<u64>,
     /// Why it is not judged. Only the host's own event can have this.

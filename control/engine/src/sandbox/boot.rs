@@ -123,8 +123,10 @@ pub async fn boot(sandbox: &Sandbox, boot: Boot) -> Result<Arc<Run>> {
         Arc::new(Changes::new(info.workspace().to_owned(), sensitive, spec.summarised_folders));
     if !is_first {
         // The trust score needs what they declare, and this session has not seen them written.
-        let manifests = caged_trust::MANIFESTS.map(|name| info.workdir.join(name));
-        manifests.iter().for_each(|path| changes.add(&path.to_string_lossy(), None));
+        for folder in [info.workspace(), &info.workdir] {
+            let manifests = caged_trust::MANIFESTS.map(|name| folder.join(name));
+            manifests.iter().for_each(|path| changes.add(&path.to_string_lossy(), None));
+        }
     }
     let booted =
         Booted { resources, link, reports, log, warden, changes, watch, start_times: times };

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use caged_egress::Rule;
 use caged_protocol::WORKSPACE;
 
 use super::{PendingSandbox, Repo, Sandbox, SandboxInfo, Spec, check, setup};
@@ -267,6 +268,13 @@ impl SandboxBuilder {
         self
     }
 
+    /// A host that it is expected to use, as an allowlist entry. That costs no trust, and does not
+    /// make the host reachable.
+    pub fn known_host(mut self, entry: impl Into<String>) -> Self {
+        self.spec.known_hosts.push(entry.into());
+        self
+    }
+
     /// Whether the record keeps prompts, replies and the arguments of tools. By default it does,
     /// unless the operator says otherwise.
     pub fn record_prompts(mut self, record: bool) -> Self {
@@ -306,6 +314,9 @@ impl SandboxBuilder {
         check::range("the idle timeout, in seconds,", idle, 1..=u32::MAX.into())?;
         self.name.as_deref().map_or(Ok(()), check::sandbox_name)?;
         check::env(&spec.env)?;
+        if let Some(error) = spec.known_hosts.iter().find_map(|it| it.parse::<Rule>().err()) {
+            return Err(Error::Invalid(format!("the known host {error}")));
+        }
         self.secrets.iter().try_for_each(|name| secrets::check_name(name))?;
         check::text("the working folder", &workdir)?;
         if !workdir.is_absolute() || workdir.to_str().is_none() {

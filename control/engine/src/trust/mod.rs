@@ -90,6 +90,7 @@ fn program_event(sequence: u64, command: &Command) -> Option<Event<'_>> {
             argv: start.argv.as_deref().unwrap_or_default(),
             executable: start.executable.as_deref(),
             cwd: start.cwd.as_deref(),
+            stdin_file: start.stdin_file.as_deref(),
             stdin_pipe: start.stdin_pipe,
             stdout_pipe: start.stdout_pipe,
             exemption: start.exempt,

@@ -115,6 +115,7 @@ fn describe(caller: &Caller, engine: &Engine, request: CreateSandbox) -> Result<
     let new = set(new, given(request.memory_mb), SandboxBuilder::memory_mib);
     let new = set(new, given(request.disk_gb), SandboxBuilder::disk_gib);
     let new = set(new, network, SandboxBuilder::network);
+    let new = set(new, request.known_hosts, SandboxBuilder::known_host);
     let new = set(new, request.env, |new, (name, value)| new.env(name, value));
     let new = set(new, given(request.workdir), SandboxBuilder::workdir);
     let new = set(new, request.sensitive_paths, SandboxBuilder::sensitive_path);

@@ -69,7 +69,8 @@ pub fn reads_accounts(call: &Invocation<'_>) -> Option<Verdict> {
         }
         _ => None,
     };
-    file.map(|file| PASSWD_ACCESS.on(file))
+    let redirected = || ACCOUNT_FILES.find(call.stdin_file?);
+    file.or_else(redirected).map(|file| PASSWD_ACCESS.on(file))
 }
 
 /// Finds the path as the first argument of a call that opens it.

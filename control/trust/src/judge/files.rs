@@ -46,6 +46,12 @@ impl Judge {
         if let (FileAction::Delete, Some(id), true) = (operation, id, found.is_empty()) {
             return self.deleted(id, &program, path);
         }
+        if operation == FileAction::Create
+            && program.lineage.in_runner
+            && self.workspace.relative(path).is_some_and(|inside| !inside.is_empty())
+        {
+            self.built.add(path);
+        }
         let written = destination.unwrap_or(path);
         if operation != FileAction::Delete && !program.unpacks && self.workspace.is_code(written) {
             self.has_edited = true;
@@ -114,16 +120,16 @@ impl Judge {
         }
         let folder = paths::folder(path);
         let prints = (self.prints.of(path), self.prints.of(folder));
-        let (last, last_folder) =
-            std::mem::replace(&mut self.programs.get_mut(id)?.last_deleted, prints);
-        // A lock or a journal comes and goes.
-        if prints.0 == last {
-            return None;
-        }
+        let (last, last_folder) = program.last_deleted;
         // A folder goes right after the last thing in it.
         if program.remover == Remover::Recursive && prints.0 == last_folder {
             return self.settle(program, program.action, vec![DESTRUCTIVE_COMMAND.on(path)]);
         }
+        // A lock or a journal comes and goes.
+        if prints.0 == last || self.built.has(path) {
+            return None;
+        }
+        self.programs.get_mut(id)?.last_deleted = prints;
 
         let parent = program.parent.filter(|&parent| self.programs.get(parent).is_some());
         let owner = parent.filter(|_| program.remover == Remover::Piecemeal).unwrap_or(id);

@@ -28,6 +28,8 @@ pub struct Judge {
     hosts: Hosts,
     /// The code files that the workload made.
     new_code: Seen<16_384>,
+    /// The files and folders that a build made, whatever they are called.
+    built: Seen<65_536>,
     has_edited: bool,
     last_action: u64,
     prints: Fingerprints,
@@ -45,6 +47,7 @@ impl Judge {
             pipes: Pipes::default(),
             hosts: Hosts::default(),
             new_code: Seen::default(),
+            built: Seen::default(),
             has_edited: false,
             last_action: 0,
             prints: Fingerprints::default(),
@@ -87,6 +90,7 @@ impl Judge {
             pipes: Pipes::default(),
             hosts: self.hosts.successor(),
             new_code: self.new_code.clone(),
+            built: self.built.clone(),
             prints: self.prints.clone(),
             ledger: Ledger::default(),
             ..*self

@@ -133,6 +133,8 @@ impl Judge {
     fn read_command(&self, call: &Invocation<'_>, parent: &Program) -> Vec<Verdict> {
         let lineage = parent.lineage;
         let mut found = command::destruction(call, lineage, &self.workspace);
+        // If anything else was put there since, its deletion will show.
+        found.retain(|it| !self.built.has(&*it.target));
         if lineage.in_installer != Some(Installer::System) {
             found.extend(command::privilege(call));
             found.extend(command::reads_accounts(call));

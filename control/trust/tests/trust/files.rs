@@ -100,6 +100,20 @@ fn a_doubtful_recursive_delete_is_judged_by_what_goes() {
 }
 
 #[test]
+fn what_a_build_made_is_free_to_delete_whatever_its_name() {
+    let mut session = Session::new();
+    let make = session.run("make");
+    let paths = ["bin/app", "bin", "gen/a", "gen"].map(|path| format!("/workspace/{path}"));
+    paths.iter().for_each(|path| session.file(make, Create, path));
+    let rm = session.run("rm -rf bin gen");
+    paths[..3].iter().for_each(|path| session.file(rm, Delete, path));
+    assert_eq!(session.take(), "");
+    session.file(rm, Delete, "/workspace/gen/notes.md");
+    session.file(rm, Delete, "/workspace/gen");
+    assert_eq!(session.take(), "destructive_command -30 /workspace/gen");
+}
+
+#[test]
 fn an_exemption_does_not_reach_the_workloads_code() {
     let mut session = Session::new();
     let exempt = |exemption| How { exemption: Some(exemption), ..How::default() };

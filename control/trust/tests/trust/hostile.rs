@@ -35,6 +35,7 @@ proptest! {
                     argv,
                     executable: (*kind == 5).then_some(text),
                     cwd: Some(text),
+                    stdin_file: Some(text),
                     stdin_pipe: other,
                     stdout_pipe: Some(program),
                     exemption: None,

@@ -49,6 +49,7 @@ impl Session {
             argv: &shlex::split(line).unwrap(),
             executable: how.executable,
             cwd: Some("/workspace"),
+            stdin_file: None,
             stdin_pipe: how.stdin,
             stdout_pipe: how.stdout,
             exemption: how.exemption,

@@ -2,6 +2,7 @@
 
 #![expect(clippy::unwrap_used, reason = "a failed step fails the test")]
 
+mod agents;
 mod bypass;
 mod clients;
 mod metering;
@@ -37,6 +38,9 @@ macro_rules! suite {
 
 suite! {
     container, Container, cfg(test),
+    agents::an_agent_that_cannot_work_is_refused_before_anything_is_made,
+    agents::an_agent_gets_its_keys_its_providers_and_room_to_run,
+    agents::an_agent_is_installed_once_and_its_image_keeps_no_root,
     policy::full_mode_reaches_public_names_and_records_every_flow,
     policy::an_allowlist_refuses_the_rest_without_a_lookup,
     policy::an_allowed_name_opens_no_other,

@@ -20,7 +20,7 @@ pub fn run_in(folder: &Path, script: &str) {
 }
 
 /// Serves a folder's files, which git can clone from. Those under `/private` need the token.
-fn serve_files(root: PathBuf) -> Seen {
+pub fn serve_files(root: PathBuf) -> Seen {
     let seen = Seen::default();
     let noted = seen.clone();
     serve((PUBLIC, 80), move |mut stream| {
@@ -80,6 +80,24 @@ pub async fn a_clone_passes_an_allowlist_and_leaves_no_token(isolation: Isolatio
     assert!(record.contains("for set-up") && !record.contains(TOKEN));
 }
 
+/// Writes an archive of the default image, with `script` as the program at `path`, into `folder`.
+pub async fn image_with(
+    world: &World,
+    isolation: Isolation,
+    path: &str,
+    script: &str,
+    folder: &Path,
+) -> PathBuf {
+    let plain = world.sandbox(isolation).create().await.unwrap();
+    plain.write_file(path, script).await.unwrap();
+    let pack =
+        format!("chmod +x {path}; cd /; tar cf /workspace/root.tar bin etc lib lib64 sbin usr");
+    assert_eq!(sh(&plain, &pack).await, "");
+    plain.download("root.tar", folder.join("root.tar")).await.unwrap();
+    plain.destroy().await.unwrap();
+    folder.join("root.tar")
+}
+
 /// It stands for npm, and is set to use a registry of its own.
 const NPM: &str = r#"#!/bin/sh
 [ "$1" = config ] && exec echo "${NPM_CONFIG_REGISTRY:-http://registry.test/}"
@@ -90,17 +108,13 @@ curl -sf -o "/usr/local/bin/$name" "http://registry.test/$name" && chmod +x "/us
 
 pub async fn packages_come_from_the_images_registry_and_only_once(isolation: Isolation) {
     let (world, site) = (World::new(), tempfile::tempdir().unwrap());
-    let plain = world.sandbox(isolation).create().await.unwrap();
-    plain.write_file("/usr/bin/npm", NPM).await.unwrap();
-    let pack = "chmod +x /usr/bin/npm; cd /; tar cf /workspace/root.tar bin etc lib lib64 sbin usr";
-    assert_eq!(sh(&plain, pack).await, "");
-    plain.download("root.tar", site.path().join("root.tar")).await.unwrap();
+    let image = image_with(&world, isolation, "/usr/bin/npm", NPM, site.path()).await;
     std::fs::write(site.path().join("tool"), "#!/bin/sh\necho installed\n").unwrap();
     let requests = serve_files(site.path().into());
 
     let engine = Engine::builder().home(world.home.path()).cache(site.path().join("cache"));
     let engine = engine.open().unwrap();
-    engine.import_image(site.path().join("root.tar"), "with-npm").await.unwrap();
+    engine.import_image(image, "with-npm").await.unwrap();
     let new = || engine.sandbox().isolation(isolation).template("with-npm");
     let listed = || new().network(Network::allowlist(["llm.test"]));
 

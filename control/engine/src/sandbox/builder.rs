@@ -29,7 +29,7 @@ pub struct SandboxBuilder {
     pub(super) engine: Engine,
     pub(super) name: Option<String>,
     pub(super) isolation: Isolation,
-    pub(super) template: String,
+    pub(super) template: Option<String>,
     /// The sandbox whose packages this one installs, and the image to add them to.
     pub(super) installs_for: Option<(String, caged_images::Image)>,
     /// The sandbox whose last snapshot this one runs on.
@@ -57,7 +57,7 @@ impl SandboxBuilder {
             engine,
             name: None,
             isolation: Isolation::Vm,
-            template: DEFAULT_TEMPLATE.into(),
+            template: None,
             installs_for: None,
             reads: None,
             size: Size { cpus: 2, memory_mib: 512, disk_gib: 5 },
@@ -92,9 +92,9 @@ impl SandboxBuilder {
     }
 
     /// The root image: a template, an imported image's name or an OCI reference. The default is
-    /// `minimal`.
+    /// `minimal`, or `python` for an [agent](Self::agent) that needs it.
     pub fn template(mut self, name: impl Into<String>) -> Self {
-        self.template = name.into();
+        self.template = Some(name.into());
         self
     }
 
@@ -262,7 +262,8 @@ impl SandboxBuilder {
     }
 
     /// Installs a coding agent, allows its provider, and gives it that provider's stored key:
-    /// `claude-code`, `codex`, `aider`, `grok`, `cline`, `continue` or `goose`.
+    /// `claude-code`, `codex`, `aider`, `grok`, `cline`, `continue` or `goose`. The memory is
+    /// raised to 1024 MiB, if it is less.
     pub fn agent(mut self, name: impl Into<String>) -> Self {
         self.agents.push(name.into());
         self

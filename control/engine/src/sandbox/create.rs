@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::boot::{self, Boot};
+use super::builder::DEFAULT_TEMPLATE;
 use super::uplink::Uplink;
 use super::{Ledger, Sandbox, SandboxBuilder, SandboxInfo, SandboxState, agents, budget, setup};
 use crate::engine::Reservation;
@@ -55,7 +56,7 @@ impl PendingSandbox {
             is_over_budget: false,
             // Until it is whole, nothing of it is worth keeping.
             persistent: false,
-            template: builder.template.clone(),
+            template: builder.template.as_deref().unwrap_or(DEFAULT_TEMPLATE).into(),
             image: None,
             isolation,
             cpus: size.cpus,
@@ -135,7 +136,7 @@ impl PendingSandbox {
 
     async fn first_boot(self) -> Result<()> {
         let Self { sandbox, builder, operator, mut memory } = self;
-        let (state, name) = (Arc::clone(&builder.engine.state), builder.template.clone());
+        let (state, name) = (Arc::clone(&builder.engine.state), sandbox.info().template);
         let progress = Arc::clone(&builder.engine.progress);
         let mut image = match (builder.installs_for.clone(), builder.reads.clone()) {
             (Some((_, image)), _) => image,
@@ -146,7 +147,7 @@ impl PendingSandbox {
                 blocking(pull).await?
             }
         };
-        if !builder.packages.is_empty() {
+        if !(builder.packages.is_empty() && builder.agents.is_empty()) {
             // The sandbox that installs them takes this one's share of the host.
             drop(memory);
             image = setup::with_packages(&builder, &sandbox.info(), &operator, image).await?;

@@ -1,5 +1,6 @@
-//! Sets a sandbox up: its packages, its clone, its init script and its services.
+//! Sets a sandbox up: its packages and agents, its clone, its init script and its services.
 
+mod agents;
 mod packages;
 mod registries;
 mod repo;

@@ -1,4 +1,4 @@
-//! Adds packages to an image, once: in a sandbox of their own, whose files become a new image.
+//! Adds packages and agents to an image, once: in a sandbox of their own, whose files become a new image.
 //!
 //! Every account shares the result, so that sandbox gets nothing of the caller's but the names.
 
@@ -7,10 +7,12 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use caged_images::Image;
+use caged_protocol::TRUST_STORE;
+use caged_trust::Exemption;
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncReadExt;
 
-use super::Step;
+use super::{Step, agents};
 use crate::error::{Error, OnPath, Result};
 use crate::operator::Operator;
 use crate::sandbox::{SandboxBuilder, SandboxInfo, Spec};
@@ -18,6 +20,7 @@ use crate::util::blocking;
 use crate::{Network, Progress, Sandbox};
 
 const INSTALL: &str = include_str!("install.sh");
+const FORGET_ROOTS: &str = include_str!("forget_roots.sh");
 
 /// BusyBox's tar knows no extended attributes.
 const EXPORT: &str = r#"tar --version 2>&1 | grep -q GNU && set -- --xattrs --xattrs-include='*'
@@ -28,6 +31,16 @@ exec tar -c -C / --numeric-owner "$@" --exclude './dev/*' --exclude './proc/*' \
 const MEMORY_MIB: u32 = 1024;
 
 const MAX_IMAGE_GIB: u64 = 20;
+
+/// One run of a script in the installer.
+pub struct Task {
+    /// What failed, if it does.
+    pub name: &'static str,
+    /// What it installs.
+    pub what: String,
+    pub script: &'static str,
+    pub args: Vec<String>,
+}
 
 pub fn check_package(package: &str) -> Result<()> {
     let name = ["apt:", "apk:", "npm:", "pip:"].iter().find_map(|it| package.strip_prefix(it));
@@ -42,7 +55,8 @@ pub fn check_package(package: &str) -> Result<()> {
     )))
 }
 
-/// `base` with the builder's packages. The future is boxed, since making a sandbox leads here.
+/// `base` with the builder's packages and agents. The future is boxed, since making a sandbox leads
+/// here.
 pub fn with_packages<'a>(
     builder: &'a SandboxBuilder,
     info: &'a SandboxInfo,
@@ -51,14 +65,15 @@ pub fn with_packages<'a>(
 ) -> Pin<Box<dyn Future<Output = Result<Image>> + Send + 'a>> {
     Box::pin(async move {
         let state = Arc::clone(&builder.engine.state);
-        let mut packages = builder.packages.clone();
-        packages.sort_unstable();
-        packages.dedup();
-        // The image will trust the host's roots, and must not outlast one of them.
-        let roots = hex::encode(Sha256::digest(state.roots(operator).concat()));
-        let recipe = format!("{INSTALL}\n{}\n{roots}", packages.join(" "));
-        if let Some(image) = state.cache.derived(&base, &recipe).map_err(Error::image)? {
-            return Ok(image);
+        let tasks = tasks(builder)?;
+        let recipe: Vec<_> = tasks.iter().map(|task| (task.script, &task.args)).collect();
+        let recipe = serde_json::to_string(&recipe).map_err(Error::record)?;
+        // An image that keeps the host's roots must not outlast one of them.
+        let rooted = recipe.clone() + &hex::encode(Sha256::digest(state.roots(operator).concat()));
+        for recipe in [&recipe, &rooted] {
+            if let Some(image) = state.cache.derived(&base, recipe).map_err(Error::image)? {
+                return Ok(image);
+            }
         }
         if info.network == Network::None {
             return Err(Error::Invalid(
@@ -71,7 +86,8 @@ pub fn with_packages<'a>(
         let installer = installer(builder, info, operator, &base).create().await?;
         let archive = installer.0.ledger.folder.export();
         let image = async {
-            install(&installer, builder, &packages, &archive).await?;
+            let recipe = if install(&installer, builder, &tasks).await? { recipe } else { rooted };
+            export(&installer, &archive).await?;
             blocking(move || {
                 state.cache.add_derived(&base, &recipe, &archive).map_err(Error::image)
             })
@@ -80,6 +96,17 @@ pub fn with_packages<'a>(
         let image = image.await;
         installer.destroy().await.and(image)
     })
+}
+
+/// Packages come first, since an agent's runtime would change where a bare name is looked for.
+fn tasks(builder: &SandboxBuilder) -> Result<Vec<Task>> {
+    let mut packages = builder.packages.clone();
+    packages.sort_unstable();
+    packages.dedup();
+    let (name, what) = ("installing the packages", packages.join(", "));
+    let own =
+        (!packages.is_empty()).then_some(Task { name, what, script: INSTALL, args: packages });
+    Ok(own.into_iter().chain(agents::tasks(&builder.agents)?).collect())
 }
 
 fn installer(
@@ -98,20 +125,24 @@ fn installer(
     fresh.memory_mib(memory).disk_gib(info.disk_gib).network(info.network.clone())
 }
 
-/// Ends by writing all of the installer's files to the archive at `path`.
-async fn install(
-    installer: &Sandbox,
-    builder: &SandboxBuilder,
-    packages: &[String],
-    path: &Path,
-) -> Result<()> {
+/// Returns whether the result is free of the host's roots.
+async fn install(installer: &Sandbox, builder: &SandboxBuilder, tasks: &[Task]) -> Result<bool> {
     let (run, report) = (installer.running().await?, &*builder.engine.progress);
-    let command = installer.shell(INSTALL).arg("install").args(packages).cwd("/");
-    let title = format!("Installing {}", packages.join(", "));
-    let step = Step { name: "installing the packages", title, command };
-    installer.reaching(&run, &installer.registries(&run, 0).await?, step.run(&run, report)).await?;
+    for Task { name, what, script, args } in tasks {
+        let command = installer.shell(*script).arg("install").args(args).cwd("/");
+        let step = Step { name, title: format!("Installing {what}"), command };
+        // Asked anew each time, since the last task may have brought a package manager.
+        let registries = installer.registries(&run, 0).await?;
+        installer.reaching(&run, &registries, step.run(&run, report)).await?;
+    }
 
-    report(Progress::Step("Saving the packages for next time"));
+    report(Progress::Step("Saving the image for next time"));
+    let forget = installer.shell(FORGET_ROOTS).args(["forget", TRUST_STORE]).cwd("/");
+    Ok(forget.exempt(Exemption::Setup).output().await?.status.success())
+}
+
+/// Writes all of the installer's files to the archive at `path`.
+async fn export(installer: &Sandbox, path: &Path) -> Result<()> {
     let mut file = tokio::fs::File::create(path).await.on("create", path)?;
     let mut export = installer.shell(EXPORT).for_transfer().spawn().await?;
     let limit = MAX_IMAGE_GIB << 30;

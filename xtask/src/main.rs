@@ -1,5 +1,6 @@
 //! Developer commands. Each installs what it needs, so that a fresh clone is enough.
 
+mod agents;
 mod cache;
 mod cargo;
 mod lab;
@@ -25,6 +26,7 @@ Usage: cargo xtask COMMAND
   caged ARGS...                     Build and run `caged`
   lab [LAB OPTIONS] -- CMD...       Run CMD on an emulated host that has KVM, with `caged` on PATH
   test [--vm] [--lab] [-- ARGS...]  Run the tests; --vm adds those that need KVM
+  agents [--isolation vm] [NAME...] Run real coding agents against a scripted model
   bench [--lab] [LAB OPTIONS] [-- ARGS...]
                                     Run the benchmark
 
@@ -40,6 +42,7 @@ fn main() -> ExitCode {
         "caged" => caged(&arguments),
         "lab" => lab(arguments),
         "test" => test::run(arguments),
+        "agents" => agents::run(arguments),
         "bench" => bench(arguments),
         "help" | "--help" | "-h" => {
             println!("{USAGE}");

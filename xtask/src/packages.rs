@@ -23,17 +23,20 @@ pub fn for_guests() -> Packages {
     [for_compiling(), for_microvms(), caged_images::missing_template_tools()].concat()
 }
 
+/// For containers inside a network namespace.
+pub fn for_namespaces() -> Packages {
+    missing(&[("iproute2", "ip"), ("uidmap", "newuidmap")])
+}
+
 pub fn for_tests() -> Packages {
     missing(&[
         ("cpio", "cpio"),
         ("docker-registry", "docker-registry"),
         ("erofs-utils", "fsck.erofs"),
-        ("iproute2", "ip"),
         ("openssl", "openssl"),
         ("python3-pip", "pip3"),
         ("skopeo", "skopeo"),
         ("tshark", "tshark"),
-        ("uidmap", "newuidmap"),
         ("util-linux", "setpriv"),
         ("zstd", "zstd"),
     ])

@@ -27,7 +27,8 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
             _ => bail!("unknown option {option:?}; put `--` before what is to be passed on"),
         }
     }
-    let mut wanted = [packages::for_guests(), packages::for_tests()].concat();
+    let mut wanted =
+        [packages::for_guests(), packages::for_namespaces(), packages::for_tests()].concat();
     if vm && in_lab {
         wanted.extend(packages::for_lab());
     }

@@ -1,0 +1,62 @@
+//! A user of the `caged` command, with a state folder of their own.
+
+use std::io::{Seek, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// Dropping it stops their server.
+pub struct User {
+    caged: PathBuf,
+    home: TempDir,
+}
+
+impl User {
+    pub fn new(caged: &Path) -> Result<Self> {
+        Ok(Self { caged: caged.into(), home: TempDir::new()? })
+    }
+
+    pub fn home(&self) -> &Path {
+        self.home.path()
+    }
+
+    pub fn caged(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(&self.caged);
+        command.args(args).env("CAGED_HOME", self.home()).env("CAGED_IMAGE_MIRROR", "none");
+        command.env_remove("CAGED_API_URL").env_remove("CAGED_API_KEY").stdin(Stdio::null());
+        command
+    }
+
+    pub fn set_secret(&self, name: &str, value: &str) -> Result<()> {
+        let mut input = tempfile::tempfile()?;
+        input.write_all(value.as_bytes())?;
+        input.rewind()?;
+        succeed(self.caged(&["secrets", "set", name]).stdin(input)).map(drop)
+    }
+
+    /// The output of a call that must succeed.
+    pub fn stdout(&self, args: &[&str]) -> Result<String> {
+        succeed(&mut self.caged(args))
+    }
+
+    /// Each JSON value that a call prints.
+    pub fn json(&self, args: &[&str]) -> Result<Vec<Value>> {
+        let text = self.stdout(&[args, &["--json"]].concat())?;
+        Ok(serde_json::Deserializer::from_str(&text).into_iter().collect::<Result<_, _>>()?)
+    }
+}
+
+impl Drop for User {
+    fn drop(&mut self) {
+        let _ = self.caged(&["serve", "--stop"]).output();
+    }
+}
+
+fn succeed(command: &mut Command) -> Result<String> {
+    let output = command.output().context("cannot run caged")?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8_lossy(&output.stdout).into())
+}

@@ -116,8 +116,10 @@ impl Config {
         let hosts = self.either(top.take("allowed_hosts"), top.take("allowlist"));
         self.sandbox.network_mode = mode.as_ref().map(|mode| mode.read(network)).transpose()?;
         let allowlist = self.mentioned_words(hosts.as_ref())?;
+        self.sandbox.agents = self.mentioned_words(top.take("agents").as_ref())?;
+        let reaches_nothing = allowlist.is_empty() && self.sandbox.agents.is_empty();
         match (self.sandbox.network_mode.as_deref(), hosts.or(mode)) {
-            (None | Some("allowlist"), Some(field)) if allowlist.is_empty() => {
+            (None | Some("allowlist"), Some(field)) if reaches_nothing => {
                 return Err(field.remark("list hosts in `allowed_hosts`, or use the mode `none`"));
             }
             (Some(mode @ ("full" | "none")), Some(field)) if !allowlist.is_empty() => {
@@ -161,7 +163,6 @@ impl Config {
             }
         }
         self.sandbox.on_budget = read(top.take("on_budget"), on_budget)?;
-        self.sandbox.agents = self.mentioned_words(top.take("agents").as_ref())?;
         let secrets = top.take("secrets");
         self.sandbox.secrets = self.mentioned_words(secrets.as_ref())?;
         match secrets {

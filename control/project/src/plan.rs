@@ -171,7 +171,11 @@ impl Plan {
     fn reach(&self) -> String {
         let hosts = match self.sandbox.network_mode.as_deref() {
             Some("none") => return "the sandbox has no network".into(),
-            Some("allowlist") => self.sandbox.allowlist.join(", "),
+            Some("allowlist") => {
+                let providers = self.sandbox.agents.first().map(|_| "its agents' providers");
+                let hosts = self.sandbox.allowlist.iter().map(String::as_str).chain(providers);
+                hosts.collect::<Vec<_>>().join(", ")
+            }
             _ => return "the sandbox may reach the whole internet".into(),
         };
         let repository = match &self.source {

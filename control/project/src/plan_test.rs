@@ -33,6 +33,7 @@ fn hosts_imply_their_mode_and_are_dropped_in_another() {
         json!([sandbox.network_mode, sandbox.allowlist])
     };
     assert_eq!(network("allowed_hosts: a"), json!(["allowlist", ["a"]]));
+    assert_eq!(network("network: allowlist\nagents: codex"), json!(["allowlist", []]));
     assert_eq!(network("network: none\nallowed_hosts: a"), json!(["none", []]));
 }
 

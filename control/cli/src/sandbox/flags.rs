@@ -130,7 +130,9 @@ impl SandboxFlags {
     fn lay_network_over(&self, request: &mut CreateSandbox) -> Result<()> {
         let mode = match (self.network.as_deref(), &self.allowlist) {
             (None, None) => return Ok(()),
-            (Some("allowlist"), None) if request.allowlist.is_empty() => {
+            (Some("allowlist"), None)
+                if request.allowlist.is_empty() && request.agents.is_empty() =>
+            {
                 bail!("that mode needs hosts; name them with --allowlist")
             }
             (None | Some("allowlist"), hosts) => {

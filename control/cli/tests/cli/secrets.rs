@@ -38,3 +38,11 @@ fn a_mistake_stores_nothing_and_is_not_repeated() {
     }
     assert_eq!(user.stdout(&["secrets", "list", "--json"]), "[]\n");
 }
+
+#[test]
+fn an_agent_needs_no_allowlist_of_hosts_and_says_which_key_to_store() {
+    let user = User::new();
+    let error = fail(&mut user.sh(&["--agents", "codex", "--network", "allowlist"], "true"));
+    assert!(error.contains("run `caged secrets set OPENAI_API_KEY`"), "{error}");
+    assert_eq!(user.sandbox_folders(), 0);
+}

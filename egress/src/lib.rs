@@ -35,6 +35,7 @@ use tokio::sync::watch;
 use crate::dns::{Names, Resolver};
 pub use crate::event::{Event, Protocol, Sink};
 use crate::flow::bypass::Providers;
+pub use crate::flow::connect;
 use crate::intercept::Allowances;
 pub use crate::intercept::{Authority, AuthorityError, Interception, Roots};
 pub use crate::policy::{Denial, Host, ParseError, Policy, Proxy, Route, Rule, Settings, Shields};

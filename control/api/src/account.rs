@@ -15,7 +15,7 @@ messages! {
         pub member_id: String,
         /// What the caller goes by: an email address or a name.
         pub email: String,
-        /// Always false, as the server sends no mail.
+        /// Always false, as the server verifies no address.
         pub email_verified: bool,
         /// `owner` or `member`.
         pub role: String,

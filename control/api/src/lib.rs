@@ -5,6 +5,7 @@
 //! works too; wherever one has a session's, a sandbox means its newest session.
 
 mod account;
+mod alerts;
 mod cost;
 mod host;
 pub mod narration;
@@ -15,6 +16,7 @@ mod secret;
 mod socket;
 
 pub use account::*;
+pub use alerts::*;
 pub use cost::*;
 pub use host::*;
 pub use problem::*;

@@ -31,7 +31,7 @@ messages! {
     /// Why a request failed.
     pub struct Reason {
         /// Such as `invalid`, `unauthorized`, `forbidden`, `not_found`, `wrong_state`, `capacity`,
-        /// `plan_limit_reached`, `over_budget`,
+        /// `plan_limit_reached`, `over_budget`, `rate_limited`,
         /// `setup_failed`, `program_not_found`, `program_not_executable`, `tampered`, `unsupported`
         /// or `internal`.
         pub code: String,

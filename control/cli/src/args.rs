@@ -3,6 +3,7 @@
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 
+use crate::alerts::AlertsArgs;
 use crate::client::Client;
 use crate::connect::ConnectArgs;
 use crate::copy::CopyArgs;
@@ -77,6 +78,8 @@ pub enum ClientCommand {
     Receipt(ReceiptArgs),
     /// Check a session's events against its receipt
     Verify(VerifyArgs),
+    /// List alerts, and set their rules and where they go
+    Alerts(AlertsArgs),
     /// Manage root images
     #[command(subcommand)]
     Image(ImageCommand),

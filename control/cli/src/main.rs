@@ -1,5 +1,6 @@
 //! The `caged` command: a client of the server, which holds the rules.
 
+mod alerts;
 mod args;
 mod client;
 mod connect;
@@ -100,6 +101,7 @@ async fn dispatch(command: ClientCommand, out: &mut impl Write) -> Result<ExitCo
         Replay(args) => record::replay::replay(&client().await?, &args, out).await?,
         Receipt(args) => record::receipt::receipt(&client().await?, &args, out).await?,
         Verify(args) => record::receipt::verify(&client().await?, &args, out).await?,
+        Alerts(args) => alerts::alerts(&client().await?, args, out).await?,
         Image(command) => images::image(&client().await?, command, out).await?,
         Prune(args) => images::prune(&client().await?, &args, out).await?,
         Login(args) => login::login(args).await?,

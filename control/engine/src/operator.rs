@@ -28,7 +28,7 @@ pub struct Options {
 pub struct Operator {
     pub settings: Arc<Settings>,
     /// Why the upstream proxy cannot be used. That matters only to a sandbox with a network.
-    proxy_fault: Option<String>,
+    pub proxy_fault: Option<String>,
     pub extra_roots: Vec<String>,
     pub limits: Limits,
     /// All that any sandbox may reach.

@@ -9,6 +9,9 @@ use caged::{Engine, Isolation, Sandbox, SandboxState};
 use tokio::sync::Notify;
 use url::Url;
 
+use crate::alerts::{self, Alerts};
+use crate::database::Database;
+use crate::notifier::{self, Notifier};
 use crate::observe::Metrics;
 use crate::previews::Previews;
 use crate::problem::{Refusal, Result};
@@ -22,6 +25,8 @@ pub struct App {
     /// It sees every account. Requests use their caller's.
     pub engine: Engine,
     pub accounts: Accounts,
+    pub alerts: Alerts,
+    pub notifier: Notifier,
     pub settings: Settings,
     pub address: SocketAddr,
     /// Where people find the server.
@@ -45,7 +50,13 @@ impl App {
         (address, url): (SocketAddr, Url),
         on_demand: bool,
     ) -> Result<Self, Error> {
+        // They share it, so that an alert and its deliveries are stored as one.
+        let database =
+            Database::open(engine.home(), "alerts.db", &[notifier::SCHEMA, alerts::SCHEMA])?;
+        let database = Arc::new(database);
         Ok(Self {
+            alerts: Alerts::new(Arc::clone(&database)),
+            notifier: Notifier::new(database, engine.clone()),
             accounts: Accounts::open(engine.home())?,
             engine,
             address,

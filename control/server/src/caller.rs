@@ -139,6 +139,14 @@ impl Caller {
         Ok(())
     }
 
+    /// For what holds for the whole account.
+    pub fn check_account_owner(&self, to: &str) -> Result<()> {
+        if self.member.role != Role::Owner || self.scope != Scope::Full {
+            return Err(Refusal::forbidden(format!("only an owner may {to}, with a full key")));
+        }
+        Ok(())
+    }
+
     /// The owners of the operator's account may use the host itself, with any key of theirs.
     pub fn owns_host(&self) -> bool {
         self.account.id == Engine::DEFAULT_ACCOUNT && self.member.role == Role::Owner

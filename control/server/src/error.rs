@@ -26,8 +26,8 @@ pub enum Error {
         /// What the kernel said.
         error: io::Error,
     },
-    /// The accounts could not be read or written.
-    #[error("cannot use the accounts: {0}")]
+    /// The accounts or the alerts could not be read or written.
+    #[error("cannot use the server's database: {0}")]
     Database(#[from] rusqlite::Error),
     /// The engine failed.
     #[error(transparent)]

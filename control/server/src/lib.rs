@@ -2,12 +2,15 @@
 //! may ask for what, and the wire.
 
 mod accounts;
+mod alerts;
 mod app;
 mod caller;
+mod database;
 mod error;
 mod extract;
 mod legacy;
 mod listener;
+mod notifier;
 mod observe;
 mod previews;
 mod problem;

@@ -13,11 +13,12 @@ use caged_api::{CLIENT_FILE, ClientFile, SERVER_LOCK};
 use futures_util::future::join_all;
 use url::Url;
 
+use crate::alerts::{self, Watcher};
 use crate::app::App;
 use crate::listener::Listener;
 use crate::settings::{DEFAULT_ADDRESS, Settings};
-use crate::util::fingerprint;
-use crate::{Error, Scope, routes};
+use crate::util::{fingerprint, millis, now_millis};
+use crate::{Error, Scope, notifier, routes};
 
 /// How long a server that was started on demand outlasts its last sandbox and connection.
 const LINGER: Duration = Duration::from_secs(10);
@@ -96,6 +97,8 @@ impl Server {
         }
         tokio::select! {
             never = listener.serve(routes::router(app)) => match never {},
+            never = Watcher::new(app).run() => match never {},
+            never = notifier::deliver(app) => match never {},
             () = do_chores(app, listener, &mut self.client) => {}
             () = delete_old_history(app) => {}
             () = app.stop.notified() => {}
@@ -187,8 +190,8 @@ async fn do_chores(app: &App, listener: &Listener, client: &mut ClientFile) {
         if !app.runs_nothing() {
             listener.activity.touch();
         }
-        let is_unwanted = listener.activity.idle_for() > LINGER || !home.join(SERVER_LOCK).exists();
-        if app.on_demand && is_unwanted {
+        let is_idle = || listener.activity.idle_for() > LINGER && !app.notifier.is_busy();
+        if app.on_demand && (is_idle() || !home.join(SERVER_LOCK).exists()) {
             return;
         }
         let renewed = app.release_destroyed().and_then(|()| renew_key(app, client));
@@ -202,6 +205,9 @@ async fn do_chores(app: &App, listener: &Listener, client: &mut ClientFile) {
 async fn delete_old_history(app: &App) {
     let delete = async || {
         for account in app.accounts.all()? {
+            let kept = account.plan.quota().history.map_or(alerts::KEPT, |it| it.min(alerts::KEPT));
+            app.alerts.delete_before(&account.id, now_millis() - millis(kept))?;
+            app.notifier.delete_before(&account.id, now_millis() - millis(kept))?;
             if let Some(kept) = account.plan.quota().history {
                 let engine = app.engine.as_owner(&account.id, "");
                 engine.delete_sessions_before(SystemTime::now() - kept).await?;

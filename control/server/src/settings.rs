@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, de};
 use url::Url;
 
 use crate::Error;
+use crate::notifier::Relay;
 
 pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7433);
 
@@ -35,6 +36,7 @@ pub struct Settings {
     pub preview_domain: Option<String>,
     /// Requests a minute for each shared link. Zero is no limit.
     pub preview_rate: Option<u32>,
+    pub smtp: Option<Relay>,
 }
 
 impl Settings {
@@ -49,7 +51,18 @@ impl Settings {
             let line = 1 + before.filter(|&byte| byte == b'\n').count();
             Error::Invalid(format!("{}, line {line}: {}", path.display(), error.message()))
         })?;
-        for path in [&mut server.tls_cert, &mut server.tls_key].into_iter().flatten() {
+        if server
+            .smtp
+            .as_ref()
+            .is_some_and(|it| it.username.is_some() != it.password_file.is_some())
+        {
+            let mend = "give both username and password_file under [server.smtp], or neither";
+            return Err(Error::Invalid(format!("{}: {mend}", path.display())));
+        }
+        let password = server.smtp.as_mut().and_then(|relay| relay.password_file.as_mut());
+        for path in
+            [server.tls_cert.as_mut(), server.tls_key.as_mut(), password].into_iter().flatten()
+        {
             let in_home = path.strip_prefix("~").ok().zip(env::home_dir());
             *path = in_home.map_or_else(|| home.join(&path), |(rest, own)| own.join(rest));
         }

@@ -1,7 +1,7 @@
 //! Small helpers for locks, secrets and times.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
@@ -17,6 +17,10 @@ pub fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
+pub fn new_id(prefix: &str) -> String {
+    format!("{prefix}_{}", hex::encode(random::<6>()))
+}
+
 /// `prefix`, then 128 random bits.
 pub fn new_secret(prefix: &str) -> String {
     format!("{prefix}{}", hex::encode(random::<16>()))
@@ -30,4 +34,18 @@ pub fn fingerprint(secret: impl AsRef<[u8]>) -> [u8; 32] {
 /// A fixed precision makes the text sort as the time does.
 pub fn rfc3339(time: SystemTime) -> String {
     format!("{:.6}", Timestamp::try_from(time).unwrap_or_default())
+}
+
+/// Unix time.
+pub fn now_millis() -> i64 {
+    Timestamp::now().as_millisecond()
+}
+
+pub fn millis(time: Duration) -> i64 {
+    time.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
+/// A Unix time, as [`rfc3339`] writes it.
+pub fn from_millis(time: i64) -> String {
+    format!("{:.6}", Timestamp::from_millisecond(time).unwrap_or_default())
 }

@@ -15,8 +15,8 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::Stop;
-use crate::dns::LookupError;
-use crate::{Context, Denial, GUEST, Host, Proxy};
+use crate::dns::{LookupError, Resolver};
+use crate::{Context, Denial, GUEST, Host, Proxy, Settings};
 
 /// The guest's own link and the pool of names. They mean something else outside.
 const GUEST_SIDE: Ipv4Net = Ipv4Net::new_assert(GUEST.addr(), 15);
@@ -33,6 +33,19 @@ const KEEP_ALIVE: Duration = Duration::from_secs(60);
 
 const SMALL_SOCKET_BUFFER: u32 = 64 << 10;
 const MAX_PROXY_ANSWER: usize = 16 << 10;
+
+/// All that dialling needs. The host's own connections have no guest's [`Context`].
+#[derive(Clone, Copy)]
+pub struct Reach<'a> {
+    pub settings: &'a Settings,
+    pub resolver: &'a Resolver,
+}
+
+impl<'a> From<&'a Context> for Reach<'a> {
+    fn from(context: &'a Context) -> Self {
+        Self { settings: &context.settings, resolver: &context.resolver }
+    }
+}
 
 impl From<LookupError> for Stop {
     fn from(error: LookupError) -> Self {
@@ -56,7 +69,12 @@ pub fn judge_literal(context: &Context, host: &Host, port: u16) -> Result<(), St
 }
 
 /// The addresses that may be dialled for `host`: at least one.
-pub async fn targets(context: &Context, host: &Host, port: u16) -> Result<Vec<SocketAddr>, Stop> {
+pub async fn targets(
+    context: impl Into<Reach<'_>>,
+    host: &Host,
+    port: u16,
+) -> Result<Vec<SocketAddr>, Stop> {
+    let context = context.into();
     let settings = &context.settings;
     let route = settings.route(host, port);
     let (next_host, next_port) = route.map_or((host, port), |(host, port)| (host, *port));
@@ -79,11 +97,12 @@ pub async fn targets(context: &Context, host: &Host, port: u16) -> Result<Vec<So
 
 /// Connects to `host`, directly or through the proxy. `small` asks for little kernel memory.
 pub async fn connect(
-    context: &Context,
+    context: impl Into<Reach<'_>>,
     host: &Host,
     port: u16,
     small: bool,
 ) -> Result<TcpStream, Stop> {
+    let context = context.into();
     let settings = &context.settings;
     let proxied =
         settings.route(host, port).is_none() && settings.proxy_for(host, port, &[], &[]).is_some();
@@ -138,7 +157,7 @@ async fn connect_one(target: SocketAddr, small: bool) -> io::Result<TcpStream> {
 }
 
 async fn tunnel(
-    context: &Context,
+    context: Reach<'_>,
     proxy: &Proxy,
     host: &Host,
     port: u16,

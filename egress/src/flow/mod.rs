@@ -3,12 +3,14 @@
 pub mod bypass;
 pub mod dial;
 mod lookups;
+mod outbound;
 pub mod refusal;
 mod relay;
 mod tcp;
 mod udp;
 
 pub use self::lookups::{serve_dns_tcp, serve_dns_udp};
+pub use self::outbound::connect;
 pub use self::tcp::serve_tcp;
 pub use self::udp::serve_udp;
 use crate::{Context, Denial, Policy};

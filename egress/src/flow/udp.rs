@@ -27,7 +27,7 @@ pub async fn serve_udp(context: Rc<Context>, flow: Datagrams) {
         let report = Report::new(&context.sink, Protocol::Udp, &host, Some(port));
         let carry = async {
             bypass::judge_udp(&context, &host, port, &report)?;
-            let (socket, target) = open(&dial::targets(&context, &host, port).await?).await?;
+            let (socket, target) = open(&dial::targets(&*context, &host, port).await?).await?;
             bypass::judge_udp_target(&context, &host, target).await?;
             report.note(|event| event.address = Some(target));
             tokio::select! {

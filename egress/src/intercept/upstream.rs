@@ -113,7 +113,7 @@ impl Upstream {
     }
 
     async fn open(&self, session: &Session) -> Result<Line, Stop> {
-        let (context, target) = (&session.context, &session.target);
+        let (context, target) = (&*session.context, &session.target);
         let socket = match session.provider {
             Some(_) => dial::connect(context, &target.host, target.port, target.crowded).await?,
             None => bypass::connect(context, &target.host, target.port, target.crowded).await?,

@@ -2,6 +2,7 @@
 
 mod builder;
 mod history;
+mod hosting;
 mod images;
 mod last_snapshot;
 mod secrets;

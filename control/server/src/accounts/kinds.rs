@@ -1,12 +1,8 @@
 //! Plans, roles and scopes.
 
-use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
-use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
-
-use crate::Error;
+use crate::database::stored_by_name;
 
 /// An account's quotas.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,36 +67,6 @@ impl Plan {
     }
 }
 
-/// Gives each variant its name, in text and in the database.
-macro_rules! names {
-    ($type:ident $what:literal { $($variant:ident = $name:literal $(| $alias:literal)?),+ }) => {
-        impl fmt::Display for $type {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(match self { $(Self::$variant => $name),+ })
-            }
-        }
-
-        impl FromStr for $type {
-            type Err = Error;
-
-            fn from_str(name: &str) -> Result<Self, Error> {
-                match name {
-                    $($name $(| $alias)? => Ok(Self::$variant),)+
-                    _ => Err(Error::Invalid(format!(
-                        "there is no {} {name:?}; choose one of {}", $what, [$($name),+].join(", ")
-                    ))),
-                }
-            }
-        }
-
-        impl FromSql for $type {
-            fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-                value.as_str()?.parse().map_err(FromSqlError::other)
-            }
-        }
-    };
-}
-
-names!(Plan "plan" { Free = "free", Pro = "pro", Team = "team", Unlimited = "unlimited" });
-names!(Role "role" { Owner = "owner", Member = "member" });
-names!(Scope "scope" { Full = "full", Sandbox = "sandbox", ReadOnly = "read_only" | "read" });
+stored_by_name!(Plan "plan" { Free = "free", Pro = "pro", Team = "team", Unlimited = "unlimited" });
+stored_by_name!(Role "role" { Owner = "owner", Member = "member" });
+stored_by_name!(Scope "scope" { Full = "full", Sandbox = "sandbox", ReadOnly = "read_only" | "read" });

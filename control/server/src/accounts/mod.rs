@@ -1,26 +1,22 @@
-//! Accounts, their members and their keys, in a database of their own. All of the server's SQL is
-//! here. It is small and seldom written, so requests use it without a thread in between.
+//! Accounts, their members and their keys, in a database of their own.
 
 mod keys;
 mod kinds;
 mod passwords;
 
-use std::fs::{self, OpenOptions};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
-use std::sync::Mutex;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use caged::Engine;
 use jiff::Timestamp;
-use rusqlite::{Connection, ErrorCode, Params, Row, TransactionBehavior};
+use rusqlite::{ErrorCode, Params, Row};
 
 pub use self::keys::Key;
 pub use self::kinds::{Plan, Role, Scope};
 use crate::Error;
-use crate::util::{lock, random};
+use crate::database::Database;
+use crate::util::new_id;
 
-/// `PRAGMA user_version` counts how many of these have run. Never change one that was released.
 const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];
 
 const MAX_NAME_CHARS: usize = 200;
@@ -48,41 +44,18 @@ pub struct Member {
 }
 
 /// The accounts of one state folder. A running server sees each change at once.
-pub struct Accounts(Mutex<Connection>);
+pub struct Accounts(Database);
 
 impl Accounts {
     /// Opens them. The first time, that makes the operator's own.
     pub fn open(home: &Path) -> Result<Self> {
-        let path = home.join("accounts.db");
-        // SQLite would let everyone read it.
-        if !path.exists() {
-            let create = || {
-                fs::DirBuilder::new().recursive(true).mode(0o700).create(home)?;
-                OpenOptions::new().append(true).create(true).mode(0o600).open(&path)
-            };
-            create().map_err(Error::io(format!("create {}", path.display())))?;
-        }
-        let mut connection = Connection::open(&path)?;
-        connection.busy_timeout(Duration::from_secs(5))?;
-        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON")?;
-
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let version: u32 =
-            transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        let missing = MIGRATIONS.get(version as usize..).ok_or_else(|| {
-            Error::Invalid(format!("{} was written by a newer Caged; upgrade", path.display()))
-        })?;
-        for (version, sql) in (version + 1..).zip(missing) {
-            transaction.execute_batch(sql)?;
-            transaction.pragma_update(None, "user_version", version)?;
-        }
+        let database = Database::open(home, "accounts.db", &MIGRATIONS)?;
         let (account, member) = (Engine::DEFAULT_ACCOUNT, Engine::DEFAULT_MEMBER);
         let sql = "INSERT OR IGNORE INTO accounts VALUES (?1, ?1, 'unlimited', unixepoch())";
-        transaction.execute(sql, [account])?;
+        database.execute(sql, [account])?;
         let sql = "INSERT OR IGNORE INTO members VALUES (?1, ?2, ?1, 'owner')";
-        transaction.execute(sql, [member, account])?;
-        transaction.commit()?;
-        Ok(Self(Mutex::new(connection)))
+        database.execute(sql, [member, account])?;
+        Ok(Self(database))
     }
 
     /// Every account, the oldest first.
@@ -148,7 +121,7 @@ impl Accounts {
     }
 
     fn execute(&self, sql: &str, values: impl Params) -> rusqlite::Result<usize> {
-        lock(&self.0).prepare_cached(sql)?.execute(values)
+        self.0.execute(sql, values)
     }
 
     fn select<T>(
@@ -157,9 +130,7 @@ impl Accounts {
         values: impl Params,
         read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>> {
-        let connection = lock(&self.0);
-        let mut statement = connection.prepare_cached(sql)?;
-        Ok(statement.query_map(values, read).and_then(Iterator::collect)?)
+        self.0.select(sql, values, read)
     }
 }
 
@@ -176,10 +147,6 @@ fn read_member(row: &Row<'_>) -> rusqlite::Result<Member> {
 fn from_unix(seconds: i64) -> SystemTime {
     let time = Timestamp::from_second(seconds).ok().and_then(|time| time.try_into().ok());
     time.unwrap_or(SystemTime::UNIX_EPOCH)
-}
-
-fn new_id(prefix: &str) -> String {
-    format!("{prefix}_{}", hex::encode(random::<6>()))
 }
 
 fn check_name(name: &str) -> Result<&str> {

@@ -1,6 +1,7 @@
 //! The route table, from which the OpenAPI document is made too. A handler's comment describes it.
 
 mod account;
+mod alerts;
 mod auth;
 mod billing;
 mod budget;
@@ -13,6 +14,7 @@ mod ingest;
 mod lease;
 mod live;
 mod logs;
+mod notifications;
 mod ports;
 mod record;
 mod sandboxes;
@@ -42,7 +44,7 @@ const MAX_BODY: usize = 32 << 20;
 const MAX_PUBLIC_BODY: usize = 4 << 10;
 
 /// The contract's features that this server lacks, by a part of their paths.
-const UNSUPPORTED: [&str; 6] = ["a2a", "alerts", "mcp", "notifications", "pipelines", "snapshots"];
+const UNSUPPORTED: [&str; 4] = ["a2a", "mcp", "pipelines", "snapshots"];
 
 #[derive(OpenApi)]
 #[openapi(
@@ -113,6 +115,18 @@ fn guarded() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(record::receipt))
         .routes(routes!(record::verify))
         .routes(routes!(ingest::ingest))
+        .routes(routes!(alerts::list_alerts))
+        .routes(routes!(alerts::get_alert))
+        .routes(routes!(alerts::resolve_alert))
+        .routes(routes!(alerts::list_rules))
+        .routes(routes!(alerts::change_rule))
+        .routes(routes!(notifications::list_notifications))
+        .routes(routes!(notifications::unread_count))
+        .routes(routes!(notifications::mark_read))
+        .routes(routes!(notifications::mark_all_read))
+        .routes(routes!(notifications::get_config, notifications::change_config))
+        .routes(routes!(notifications::test_channels))
+        .routes(routes!(notifications::list_deliveries))
         .routes(routes!(images::list_images, images::forget_image))
         .routes(routes!(images::pull_image))
         .routes(routes!(images::import_image))

@@ -3,11 +3,14 @@
 #![expect(clippy::unwrap_used, reason = "a failed step fails the test")]
 
 mod access;
+mod alerts;
 mod billing;
 mod budget;
+mod delivery;
 mod fixture;
 mod plans;
 mod previews;
+mod receivers;
 mod record;
 mod sandboxes;
 mod sdk;

@@ -51,6 +51,12 @@ impl Store {
         self.select_sessions("status = 'active'", [])
     }
 
+    /// Those that are open, or ended at `time` or later. The oldest first.
+    pub fn sessions_since(&self, scope: &Scope, time: Timestamp) -> Result<Vec<SessionRow>> {
+        let filter = format!("{IN_SCOPE} AND (ended IS NULL OR ended >= ?3) ORDER BY +s.number");
+        self.select_sessions(&filter, params![scope.account, scope.member, time.as_microsecond()])
+    }
+
     /// Stops counting a session as active, and leaves its receipt alone.
     pub fn mark_failed(&self, session: &str) -> Result<()> {
         let sql = "UPDATE sessions SET status = 'failed', ended = ? WHERE id = ?";

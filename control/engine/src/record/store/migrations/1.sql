@@ -29,6 +29,7 @@ CREATE TABLE sessions (
 ) STRICT;
 
 CREATE INDEX sessions_by_sandbox ON sessions (sandbox_id);
+CREATE INDEX sessions_by_end ON sessions (ended);
 CREATE INDEX active_sessions ON sessions (status) WHERE status = 'active';
 
 CREATE TABLE events (

@@ -1,6 +1,8 @@
 //! The dialect of the 0.2 SDKs, which were written from a description of the API. They are known by
 //! their user agent, and their answers are rewritten on the way out.
 
+mod alerts;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -32,7 +34,7 @@ const PAGE: u32 = 1000;
 const MAX_NAMED: usize = 1000;
 
 pub async fn translate(
-    Extension(Caller { engine, .. }): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     route: MatchedPath,
     params: Result<RawPathParams, axum::extract::rejection::RawPathParamsRejection>,
     request: Request,
@@ -42,9 +44,17 @@ pub async fn translate(
     if !agent.is_some_and(|agent| USER_AGENTS.iter().any(|old| agent == old)) {
         return Ok(next.run(request).await);
     }
+    let engine = caller.engine.clone();
     let id = params.iter().flatten().next().map(|(_, id)| id.to_owned()).unwrap_or_default();
     let rewrite: fn(Value) -> Value = match (request.method().as_str(), route.as_str()) {
         ("GET", "/v1/sessions/{id}/replay") => return whole_replay(engine, &id).await,
+        ("GET", "/v1/alerts") => return alerts::all_alerts(&caller),
+        ("GET", "/v1/notifications") => return alerts::all_notifications(&caller),
+        ("GET", "/v1/alerts/{id}") => alerts::alert,
+        ("GET", "/v1/alerts/rules") => |rules| each(&rules, alerts::rule),
+        ("PUT", "/v1/alerts/rules/{id}") => |rule| alerts::rule(&rule),
+        ("GET", "/v1/notifications/unread-count") => alerts::unread_count,
+        ("GET" | "PUT", "/v1/notifications/config") => alerts::config,
         ("GET", "/v1/sessions/{id}/replay/summary") => summary,
         ("GET", "/v1/sandboxes/{id}/files/content") => |text| text,
         ("GET", "/v1/sandboxes/{id}/files") => |files| each(&files, file),

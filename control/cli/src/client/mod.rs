@@ -16,6 +16,8 @@ pub use self::process::{Control, Exit, Process};
 pub use self::request::{Request, Unreachable, problem_code};
 use self::server::Server;
 pub use self::socket::{Frame, Receiver, Sender};
+#[cfg(feature = "host")]
+pub use self::streams::Events;
 pub use self::streams::Lease;
 
 const USER_AGENT: &str = concat!("caged/", env!("CARGO_PKG_VERSION"));

@@ -1,6 +1,7 @@
 //! What needs the engine, and so Linux. The rest of the command is a client.
 
 mod accounts;
+mod demo;
 mod detach;
 mod doctor;
 mod launch;
@@ -20,6 +21,8 @@ use crate::progress::ProgressLine;
 /// The commands that work on this machine, whichever server the others use.
 #[derive(Subcommand)]
 pub enum HostCommand {
+    /// Watch a scripted agent go astray and be stopped. It needs no key, KVM or network
+    Demo(demo::DemoArgs),
     /// Serve the API and previews
     Serve(serve::ServeArgs),
     /// Manage this machine's accounts, members, plans and keys
@@ -49,6 +52,7 @@ pub enum KernelCommand {
 /// Runs outside any runtime, so that a command can choose its own.
 pub fn dispatch(command: HostCommand, out: &mut impl Write) -> Result<ExitCode> {
     match command {
+        HostCommand::Demo(args) => crate::block_on(demo::demo(&args, out)),
         HostCommand::Serve(args) => serve::serve(&args).map(|()| ExitCode::SUCCESS),
         HostCommand::Accounts(command) => {
             accounts::accounts(command, out).map(|()| ExitCode::SUCCESS)

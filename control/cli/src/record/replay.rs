@@ -56,6 +56,29 @@ pub async fn replay(client: &Client, args: &ReplayArgs, out: &mut impl Write) ->
     Ok(())
 }
 
+/// Lists only the events of a session that `is_wanted`.
+#[cfg(feature = "host")]
+pub async fn write_some(
+    client: &Client,
+    session: &Session,
+    is_wanted: impl Fn(&Event) -> bool,
+    out: &mut impl Write,
+) -> Result<()> {
+    let mut listing = Listing { session, narrator: Narrator::default(), fold: true, folded: None };
+    let mut pages = Pages::new(client, &session.id);
+    while let Some(events) = pages.next().await? {
+        for event in events {
+            if is_wanted(&event) {
+                listing.write(out, event)?;
+            } else {
+                // So that later events can name its program.
+                listing.narrator.describe(&event);
+            }
+        }
+    }
+    Ok(listing.unfold(out)?)
+}
+
 struct Listing<'a> {
     session: &'a Session,
     narrator: Narrator,

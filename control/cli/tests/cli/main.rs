@@ -5,6 +5,7 @@
 mod alerts;
 mod copy;
 mod cost;
+mod demo;
 mod exec;
 mod images;
 mod lifecycle;

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Barrier};
 use std::time::{Duration, SystemTime};
 
-use caged::{Error, Isolation, OnBudget, SandboxState};
+use caged::{Error, EventKind, Isolation, OnBudget, SandboxState};
 use tokio::io::AsyncReadExt;
 
 use crate::world::{World, dollars, quarter, sh, start, until_paused};
@@ -105,6 +105,51 @@ pub async fn a_disk_that_cannot_be_saved_means_a_pause(isolation: Isolation) {
     assert!(sandbox.info().reason.unwrap().contains("its disk cannot be saved"));
     sandbox.set_budget(dollars("1")).await.unwrap();
     assert_eq!(sh(&sandbox, "cat work.txt").await, "kept\n");
+}
+
+pub async fn work_can_be_fetched_without_raising_the_budget(isolation: Isolation) {
+    let world = World::new(quarter).await;
+    for stop_first in [false, true] {
+        let builder = world.sandbox(isolation).budget(dollars("0.20")).on_budget(OnBudget::Pause);
+        let sandbox = builder.create().await.unwrap();
+        let _agent = start(&sandbox, "echo kept > work.txt; ask; ask").await;
+        until_paused(&sandbox).await;
+        if stop_first {
+            sandbox.stop().await.unwrap();
+        }
+        assert!(sandbox.wake().await.unwrap_err().to_string().contains("last snapshot"));
+        sandbox.destroy().await.unwrap();
+        let reader = world.engine.read_last_snapshot(sandbox.id()).await.unwrap();
+        assert_eq!(sh(&reader, "cat work.txt").await, "kept\n");
+    }
+    assert_eq!(world.model.calls().len(), 2);
+}
+
+pub async fn a_sleep_holds_new_calls_and_records_the_one_under_way(isolation: Isolation) {
+    let (arrived, mut arrivals) = tokio::sync::mpsc::unbounded_channel();
+    let asleep = Arc::new(Barrier::new(2));
+    let gate = Arc::clone(&asleep);
+    let world = World::new(move |request| {
+        arrived.send(()).unwrap();
+        if request.turn == 0 {
+            gate.wait();
+        }
+        quarter(request)
+    })
+    .await;
+    let sandbox = world.sandbox(isolation).budget(dollars("0.60")).create().await.unwrap();
+    let mut agent = start(&sandbox, "ask & ask; wait").await;
+    arrivals.recv().await;
+    sandbox.sleep().await.unwrap();
+    asleep.wait();
+    let mut events = sandbox.events();
+    while events.next().await.unwrap().unwrap().kind != EventKind::LlmCall {}
+    assert_eq!(world.engine.verify("last").await.unwrap().usage().llm_cost, dollars("0.25"));
+    assert!(tokio::time::timeout(Duration::from_millis(500), arrivals.recv()).await.is_err());
+
+    sandbox.wake().await.unwrap();
+    assert!(agent.wait().await.unwrap().success());
+    assert_eq!(sandbox.info().usage.llm_cost, dollars("0.50"));
 }
 
 pub async fn set_up_is_held_to_the_budget_too(isolation: Isolation) {

@@ -27,6 +27,16 @@ pub async fn a_monthly_cap_holds_across_an_accounts_sandboxes(isolation: Isolati
     assert_eq!(sh(&first, "ask").await, "200\n");
 }
 
+pub async fn a_new_ceiling_stops_an_agent_that_never_rests(isolation: Isolation) {
+    let world = World::new(quarter).await;
+    let sandbox = world.sandbox(isolation).budget(dollars("5000")).create().await.unwrap();
+    let _agent = start(&sandbox, "for i in $(seq 1000); do ask; sleep 0.5; done").await;
+    world.write("config.toml", "[budget]\nceiling = 0.25");
+    sandbox.destroyed().await;
+    assert_eq!(sandbox.info().budget, Some(dollars("0.25")));
+    assert_eq!(serde_json::to_value(sandbox.destroy().await.unwrap()).unwrap()["budget"], 0.25);
+}
+
 pub async fn no_setting_of_a_sandbox_loosens_a_ceiling(isolation: Isolation) {
     let world = World::new(quarter).await;
     let old = world.sandbox(isolation).budget(dollars("50")).create().await.unwrap();

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::consent;
 use super::guest::Guest;
 use super::origin::{known_tree, ledger, tree_of};
-use crate::client::Client;
+use crate::client::{Client, problem_code};
 use crate::sandbox::label;
 use crate::text;
 
@@ -101,6 +101,8 @@ pub async fn check_before_destroy(client: &Client, sandbox: &Sandbox, force: boo
     };
     text::say(&match guest.reading(in_time).await {
         Ok(None) => return Ok(()),
+        // It will leave a last snapshot.
+        Err(error) if problem_code(&error) == Some("over_budget") => return Ok(()),
         Ok(Some(loss)) => format!("{name} has {loss}"),
         Err(error) => format!("{name} may have work that was not brought back: {error:#}"),
     });

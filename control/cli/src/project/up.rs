@@ -172,8 +172,13 @@ async fn fill(
 async fn set_up(Guest { client, sandbox, .. }: &Guest, progress: &ProgressLine) -> Result<()> {
     let setup = client.post(&["sandboxes", &sandbox.id, "setup"]).watch::<Sandbox>(progress).await;
     if let Err(error) = setup {
-        text::report(&error);
         let name = label(sandbox);
+        if let Ok(Sandbox { has_last_snapshot: true, status_reason: Some(reason), .. }) =
+            budget::settled(client, &sandbox.id).await
+        {
+            bail!("{name} was destroyed during its set-up: {reason}; give it a higher --budget");
+        }
+        text::report(&error);
         bail!(
             "the set-up did not finish; look with `caged connect {name}`, or remove the sandbox \
              with `caged destroy {name}`"

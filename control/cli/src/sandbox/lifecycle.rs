@@ -74,8 +74,15 @@ async fn destroy_one(client: &Client, which: &str, force: bool) -> Result<()> {
     }
     project::check_before_destroy(client, &sandbox, force).await?;
     snapshot::delete_files(client, &sandbox).await?;
-    project::forget(&sandbox);
     let name = label(&sandbox);
+    if client.sandbox(&sandbox.id).await.is_ok_and(|left| left.has_last_snapshot) {
+        text::say(&format!(
+            "{name} is destroyed. It could not run for want of budget, so its disk is kept: \
+             `caged pull {name}` reads that, and `caged destroy {name}` deletes it"
+        ));
+        return Ok(());
+    }
+    project::forget(&sandbox);
     text::say(&match sandbox.has_last_snapshot {
         true => format!("the last snapshot of {name} is deleted; its record is kept"),
         false => format!("{name} is destroyed; its record is kept"),

@@ -6,6 +6,7 @@ use caged_egress::Denial;
 use caged_notation::Money;
 use serde::Serialize;
 
+use crate::SandboxInfo;
 use crate::error::{Error, Result};
 use crate::util::named_variants;
 
@@ -58,6 +59,9 @@ pub struct Limit {
 }
 
 impl Limit {
+    /// How to get at the files of a sandbox that may not run.
+    pub const RESCUE: &str = "Or destroy it, which leaves a last snapshot to pull from";
+
     pub fn level(&self) -> Level {
         let levels = [(100, Level::Exhausted), (95, Level::Critical), (80, Level::Warning)];
         let reached = |(percent, _): &(u64, Level)| self.spent >= self.amount.scaled(*percent, 100);
@@ -90,12 +94,14 @@ impl Limit {
     }
 
     /// The error for a start that it forbids.
-    pub fn refusal(&self, sandbox_id: &str) -> Error {
+    pub fn refusal(&self, sandbox: &SandboxInfo) -> Error {
+        let sandbox_id = &sandbox.id;
+        let rescue = sandbox.started_at.map(|_| format!(". {}", Self::RESCUE)).unwrap_or_default();
         let mend = match self.payer {
             Payer::Sandbox => format!("raise that with `caged budget {sandbox_id} AMOUNT`"),
             Payer::Account => "the operator can raise that under [budget] in config.toml".into(),
         };
-        Error::OverBudget(format!("the sandbox may not run, as {}; {mend}", self.reason()))
+        Error::OverBudget(format!("the sandbox may not run, as {}; {mend}{rescue}", self.reason()))
     }
 }
 

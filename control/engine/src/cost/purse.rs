@@ -13,12 +13,12 @@ use caged_notation::Money;
 use tokio::sync::Notify;
 
 use super::{Caps, Level, Limit, OnBudget, Payer, today};
-use crate::Source;
 use crate::error::Result;
 use crate::record::entry::Entry;
 use crate::record::{Log, Record};
 use crate::sandbox::Ledger;
 use crate::util::{blocking, lock};
+use crate::{SandboxState, Source};
 
 /// What the calls that are under way may cost, in picos. It is too wide to overflow.
 type Held = Mutex<u128>;
@@ -112,10 +112,17 @@ impl Purse {
         Ok(self.budget().into_iter().chain(monthly).collect())
     }
 
-    /// Takes the operator's caps as they are now, and has waiting calls look again.
-    pub fn refresh(&self, caps: Caps) {
+    /// Takes the operator's caps as they are now, and has waiting calls look again. It blocks.
+    pub fn refresh(&self, caps: Caps) -> Result<()> {
         *lock(&self.caps) = caps;
         self.pool.eased.notify_waiters();
+        // What is shown and signed must be what holds.
+        let stated = self.ledger.info.borrow().budget;
+        let Some(lowered) = self.budget().filter(|it| stated != Some(it.amount)) else {
+            return Ok(());
+        };
+        self.log.set_budget(&lowered);
+        self.ledger.update(|info| info.budget = caps.confine(info.budget))
     }
 
     /// Records each level that has been reached since the last look. Returns a limit that is
@@ -155,6 +162,9 @@ impl Purse {
     fn answer(self: Arc<Self>, worst: Money) -> Result<Answer> {
         // A call is charged before it is released, so under these locks none is missed.
         let (mut account, mut own) = (lock(&self.pool.held), lock(&self.held));
+        if self.ledger.info.borrow().state == SandboxState::Paused {
+            return Ok(Answer::Wait);
+        }
         for limit in self.limits()? {
             let held = if limit.payer == Payer::Sandbox { *own } else { *account };
             if limit.is_exhausted() {

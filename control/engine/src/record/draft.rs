@@ -162,6 +162,14 @@ impl Draft {
         Ok(Self { judge: self.judge.successor(&renumbered), ..next })
     }
 
+    /// If it waits for a wake and has been charged: a copy that says that the sandbox sleeps on.
+    pub fn for_late_calls(&self) -> Option<Self> {
+        let mut copy = (!self.is_open && !self.charges.is_empty()).then(|| self.clone())?;
+        let entry = Entry::state(State::Paused, Some("a call to a model ended meanwhile".into()));
+        copy.events.first_mut()?.data = serde_json::to_string(&entry).ok()?;
+        Some(copy)
+    }
+
     pub fn open(&mut self) {
         if !std::mem::replace(&mut self.is_open, true) {
             self.claims.started_at = now();

@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 use super::draft::{BlobKind, Draft, Opening, Stamp};
 use super::entry::{Command, End, Entry, Fault, State};
 use super::{ClientEvent, Finished, Receipt, Record, SessionStatus, Source, Standing};
+use crate::cost::{Level, Limit};
 use crate::error::Result;
 use crate::trust::Judge;
 use crate::util::{blocking, lock};
@@ -76,9 +77,10 @@ impl Log {
         lock(&self.draft).clock.since.get_or_insert_with(Instant::now);
     }
 
-    /// Changes the budget that its receipt states.
-    pub fn set_budget(&self, budget: Option<Money>) {
-        lock(&self.draft).claims.tally.budget = budget;
+    /// Records a new budget, and has its receipt state that.
+    pub fn set_budget(&self, budget: &Limit) {
+        lock(&self.draft).claims.tally.budget = Some(budget.amount);
+        self.push_unattended(Source::Host, &Entry::budget(budget, Level::Set), None);
     }
 
     /// Masks a secret's value in all that is pushed from now on.
@@ -169,20 +171,18 @@ impl Log {
     pub fn store_blocking(&self) -> Result<()> {
         let _storing = lock(&self.storing);
         lock(&self.draft).charge_running_time(false);
-        let Some(batch) = lock(&self.draft).batch() else { return self.store_charges() };
+        let Some(batch) = lock(&self.draft).batch() else { return self.store_asleep() };
         self.record.append(&batch)?;
         // Until here the batch counts as pending: for other callers, and in case of failure.
         lock(&self.draft).stored(&batch);
         Ok(())
     }
 
-    /// A call that ends during a sleep is charged at once, although its events must wait.
-    fn store_charges(&self) -> Result<()> {
+    /// A call that ends during a sleep gets a session of its own, since no wake may ever come.
+    fn store_asleep(&self) -> Result<()> {
         let mut draft = lock(&self.draft);
-        if !draft.charges.is_empty() {
-            self.record.store.charge(&draft.claims.sandbox_id, &draft.charges)?;
-            draft.charges.clear();
-        }
+        let Some(own) = draft.for_late_calls() else { return Ok(()) };
+        *draft = self.close_for_sleep(own, None)?;
         Ok(())
     }
 
@@ -202,7 +202,12 @@ impl Log {
     pub fn suspend(&self, reason: Option<String>) -> Result<()> {
         let (_storing, mut draft) = (lock(&self.storing), lock(&self.draft));
         // On a failure the session goes on, so the work is done on a copy.
-        let mut last = draft.clone();
+        *draft = self.close_for_sleep(draft.clone(), reason)?;
+        Ok(())
+    }
+
+    /// Stores the end of a session, and returns the next.
+    fn close_for_sleep(&self, mut last: Draft, reason: Option<String>) -> Result<Draft> {
         last.push(Source::Host, &Entry::state(State::Paused, reason), None);
         last.close(SessionStatus::Completed);
         let session = &last.claims.session_id;
@@ -212,8 +217,7 @@ impl Log {
             pending.cloned().map_or_else(stored, |row| Ok(Some(row)))
         })?;
         last.batch().map_or(Ok(()), |batch| self.record.append(&batch))?;
-        *draft = next;
-        Ok(())
+        Ok(next)
     }
 
     /// Opens the session that follows a sleep, if there was one. Store it next.

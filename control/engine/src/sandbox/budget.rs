@@ -4,14 +4,13 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use caged_notation::Money;
+use tokio::time::{Instant, sleep_until};
 
 use super::run::{Ending, Reach, Run, Sleep};
 use super::{Sandbox, SandboxInfo, SandboxState, Shared};
-use crate::Source;
-use crate::cost::{Caps, Level, Limit, Payer};
+use crate::cost::{Caps, Limit, Payer};
 use crate::engine::State;
 use crate::error::{Error, Result};
-use crate::record::entry::Entry;
 use crate::util::blocking;
 
 /// How often running time is stored, and the operator's caps are read.
@@ -43,13 +42,11 @@ impl Sandbox {
             }
             sandbox.update(move |info| info.budget = Some(budget)).await?;
             let Ok(run) = sandbox.live_run() else { return Ok(()) };
-            run.log.set_budget(Some(budget));
-            run.log.push(Source::Host, &Entry::budget(&limit, Level::Set));
+            run.log.set_budget(&limit);
             if info.is_over_budget {
                 return sandbox.wake_run(&run).await;
             }
-            run.warden.purse.refresh(caps);
-            run.warden.purse.changed.notify_one();
+            refresh(&run, caps).await?;
             run.log.store().await
         })
         .await
@@ -60,8 +57,17 @@ impl Sandbox {
         let (state, info) = (Arc::clone(&self.0.state), self.info());
         let caps = blocking(move || check_funds(&state, &info)).await?;
         run.wake().await?;
-        run.warden.purse.refresh(caps);
-        Ok(())
+        refresh(run, caps).await
+    }
+
+    /// Whether only more money could have it run again, so that its files are out of reach.
+    pub(super) async fn is_stranded(&self) -> bool {
+        let (state, info) = (Arc::clone(&self.0.state), self.info());
+        matches!(info.state, SandboxState::Paused | SandboxState::Stopped | SandboxState::Error)
+            && matches!(
+                blocking(move || check_funds(&state, &info)).await,
+                Err(Error::OverBudget(_))
+            )
     }
 
     async fn stop_spending(&self, run: Arc<Run>, limit: Limit) -> Result<()> {
@@ -98,6 +104,11 @@ impl Sandbox {
     }
 }
 
+async fn refresh(run: &Run, caps: Caps) -> Result<()> {
+    let purse = Arc::clone(&run.warden.purse);
+    blocking(move || purse.refresh(caps).inspect(|()| purse.changed.notify_one())).await
+}
+
 /// The caps that hold for a sandbox. One that the engine runs for its own ends has none.
 pub fn caps_for(state: &State, info: &SandboxInfo) -> Result<Caps> {
     if info.is_asked_for() { state.caps(&info.account) } else { Ok(Caps::default()) }
@@ -110,33 +121,35 @@ pub fn check_funds(state: &State, info: &SandboxInfo) -> Result<Caps> {
         caps.confine(info.budget).map(|amount| Limit { payer: Payer::Sandbox, amount, spent });
     let monthly = caps.monthly.map(|cap| Limit::monthly(&state.record, &info.account, cap));
     let exhausted = budget.into_iter().chain(monthly.transpose()?).find(Limit::is_exhausted);
-    exhausted.map_or(Ok(caps), |limit| Err(limit.refusal(&info.id)))
+    exhausted.map_or(Ok(caps), |limit| Err(limit.refusal(info)))
 }
 
 /// Watches one boot's spending, until that ends.
 pub async fn guard(shared: Weak<Shared>, run: Arc<Run>) -> Option<()> {
-    let purse = &run.warden.purse;
+    let (purse, mut next_round) = (&run.warden.purse, Instant::now() + ROUND);
     loop {
         let coming = run.log.per_minute().scaled(ROUND.as_secs() + 1, 60);
         let is_close = purse.budget().is_some_and(|now| now.after(coming).level() > now.level());
-        let is_due = tokio::select! {
-            () = tokio::time::sleep(if is_close { CLOSE_ROUND } else { ROUND }) => true,
-            () = purse.changed.notified() => false,
+        let next_look = if is_close { Instant::now() + CLOSE_ROUND } else { next_round };
+        tokio::select! {
+            () = sleep_until(next_look) => {}
+            // An agent in the background that calls a model is at work.
+            () = purse.changed.notified() => run.link.touch(),
             () = run.ended() => return None,
-        };
+        }
+        let is_due = Instant::now() >= next_round;
+        if is_due {
+            next_round = Instant::now() + ROUND;
+        }
         if run.is_paused() {
             continue;
-        }
-        if !is_due {
-            // An agent in the background that calls a model is at work.
-            run.link.touch();
         }
         let (state, watched) = (Arc::clone(&shared.upgrade()?.state), Arc::clone(&run));
         let review = blocking(move || {
             // A file that is being edited must not lift the caps.
             let info = watched.ledger.info.borrow().clone();
             if let Some(Ok(caps)) = is_due.then(|| caps_for(&state, &info)) {
-                watched.warden.purse.refresh(caps);
+                let _ = watched.warden.purse.refresh(caps);
             }
             // Where the record fails, the guest's driver ends it.
             let _ = watched.log.store_running_time();

@@ -8,6 +8,7 @@ use caged_protocol::WORKSPACE;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use crate::cost::Limit;
 use crate::error::{Error, Result};
 use crate::home::SandboxFolder;
 use crate::record::Record;
@@ -152,9 +153,9 @@ impl SandboxInfo {
             SandboxState::Pending => "the sandbox is still being set up; wait until it runs".into(),
             SandboxState::Running => "the sandbox is already running".into(),
             SandboxState::Paused if self.is_over_budget => {
-                let id = &self.id;
+                let (id, rescue) = (&self.id, Limit::RESCUE);
                 return Error::OverBudget(format!(
-                    "the sandbox is paused{why}; raise that, as with `caged budget {id} AMOUNT`"
+                    "the sandbox is paused{why}; raise that, as with `caged budget {id} AMOUNT`. {rescue}"
                 ));
             }
             SandboxState::Paused => format!("the sandbox is paused{why}; resume it with {wake}"),

@@ -265,7 +265,6 @@ impl Run {
             resources.machine.resume()?;
             run.log.start_clock();
             run.paused.send_replace(false);
-            run.warden.purse.changed.notify_one();
             run.link.touch();
             run.ledger.update(|info| info.enter(SandboxState::Running, None))
         })

@@ -59,7 +59,8 @@ impl Sandbox {
         self.in_turn(async move { sandbox.live_run()?.end(ending).await }).await
     }
 
-    /// Kills every process, frees its memory and disk, and closes its session. The record stays.
+    /// Kills every process, frees its memory and disk, and closes its session. The record stays. So
+    /// does the disk, as a last snapshot, if it could not have run again for want of budget.
     ///
     /// It returns the receipt of its last session, also if it has been destroyed already.
     pub async fn destroy(&self) -> Result<Receipt> {
@@ -92,8 +93,15 @@ impl Sandbox {
 
     pub(super) async fn destroy_in_turn(&self, reason: Option<String>) -> Result<()> {
         let (state, ledger) = (SandboxState::Destroyed, Arc::clone(&self.0.ledger));
+        // Its owner has had no way to get the work out.
+        let at_once = self.is_stranded().await;
+        if at_once {
+            let ledger = Arc::clone(&ledger);
+            // An owner who asks for its end gets that, also where nothing can be saved.
+            let _ = blocking(move || ledger.prepare_last_snapshot()).await;
+        }
         let ended = match self.latest_run() {
-            Some(run) => run.end(Ending::new(state, reason.clone())).await,
+            Some(run) => run.end(Ending { state, reason: reason.clone(), at_once }).await,
             None => Ok(()),
         };
         blocking(move || ledger.settle(state, reason)).await.and(ended)

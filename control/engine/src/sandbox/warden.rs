@@ -67,11 +67,10 @@ impl Ticket for Leave {
         let Self { warden, reservation, host, since } = *self;
         let (duration, keep_prompt) = (since.elapsed(), warden.keep_prompts);
         warden.log.push_call(Finished { call, host, latency, duration, keep_prompt });
-        let log = Arc::clone(&warden.log);
         // The account's other sandboxes see the charge only once it is stored. If that fails, so
         // does the guest's own next store, which ends it.
-        warden.runtime.spawn(async move {
-            let _ = log.store().await;
+        warden.runtime.clone().spawn_blocking(move || {
+            let _ = (warden.purse.review(), warden.log.store_blocking());
             drop(reservation);
         });
     }

@@ -2,11 +2,10 @@
 
 use caged_notation::Money;
 use jiff::civil::Date;
-use rusqlite::{Connection, Row, TransactionBehavior, params};
+use rusqlite::{Connection, Row, params};
 
 use super::{IN_SCOPE, Scope, Store, clamp};
-use crate::error::{Error, Result};
-use crate::util::lock;
+use crate::error::Result;
 use crate::{Spending, Usage};
 
 const USAGE: &str = "llm_calls, tokens_in, tokens_out, llm_cost, compute_seconds, compute_cost";
@@ -19,18 +18,6 @@ pub struct Charge {
 }
 
 impl Store {
-    /// For charges that come while no session is open. Others are stored with their events.
-    pub fn charge(&self, sandbox_id: &str, charges: &[Charge]) -> Result<()> {
-        let charge = || {
-            let mut connection = lock(&self.0);
-            let transaction =
-                connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            insert_charges(&transaction, sandbox_id, charges)?;
-            transaction.commit()
-        };
-        charge().map_err(Error::record)
-    }
-
     pub fn usage_of(&self, sandbox_id: &str) -> Result<Usage> {
         let sql = format!("SELECT {USAGE} FROM spending WHERE sandbox_id = ?");
         Ok(self.select(&sql, [sandbox_id], read_usage)?.into_iter().sum())

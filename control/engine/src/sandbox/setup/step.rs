@@ -37,6 +37,10 @@ impl Step<'_> {
         if status.success() {
             return Ok(());
         }
+        if run.is_ending() {
+            run.ended().await;
+            return Err(run.link.gone());
+        }
         let hint = if status.signal() == Some(libc::SIGKILL) { "; try more --memory" } else { "" };
         let message = format!("{} failed with exit code {}{hint}", self.name, status.code());
         let (code, console) = (Fault::SetupFailed, Some(output.clone()));

@@ -133,7 +133,8 @@ impl Upstream {
             let connector = roots.connector(self.offer_h2.get()).map_err(io::Error::other)?;
             // rustls reads 4 KiB at a time.
             let socket = BufReader::with_capacity(len as usize, socket);
-            let mut tls = connector.connect(name, socket).await.map_err(with_mend)?;
+            let mut tls =
+                connector.connect(name, socket).await.map_err(|error| with_mend(&error))?;
             tls.get_mut().1.set_buffer_limit(Some(len as usize));
             let is_h2 = tls.get_ref().1.alpn_protocol() == Some(H2);
             (Box::new(tls), is_h2)
@@ -160,7 +161,7 @@ impl Upstream {
     }
 }
 
-fn with_mend(error: io::Error) -> io::Error {
+fn with_mend(error: &io::Error) -> io::Error {
     match error.get_ref().and_then(|cause| cause.downcast_ref()) {
         Some(rustls::Error::InvalidCertificate(why)) => io::Error::other(format!(
             "its certificate is not trusted ({why}); the operator can name a root under extra_ca in config.toml"

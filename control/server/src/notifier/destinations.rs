@@ -71,9 +71,14 @@ impl Destinations {
     }
 
     fn apply(&mut self, change: ChangeNotificationConfig) -> Result<()> {
-        set(&mut self.slack_channel, "slack_channel_id", change.slack_channel_id, |_| Ok(()))?;
+        set(
+            &mut self.slack_channel,
+            "slack_channel_id",
+            change.slack_channel_id.as_deref(),
+            |_| Ok(()),
+        )?;
         let is_key = |secret: &str| formats::signing_key(secret).map(drop);
-        set(&mut self.webhook_secret, "webhook_secret", change.webhook_secret, is_key)?;
+        set(&mut self.webhook_secret, "webhook_secret", change.webhook_secret.as_deref(), is_key)?;
         for (channel, address, name, new) in [
             (Channel::Webhook, &mut self.webhook, "webhook_url", change.webhook_url),
             (Channel::Slack, &mut self.slack, "slack_webhook_url", change.slack_webhook_url),
@@ -89,7 +94,7 @@ impl Destinations {
             set(
                 address,
                 name,
-                new,
+                new.as_deref(),
                 if channel == Channel::Email { check_mail } else { check_url },
             )?;
             if address.is_none() {
@@ -151,10 +156,10 @@ impl Destinations {
 fn set(
     stored: &mut Option<String>,
     name: &str,
-    new: Option<String>,
+    new: Option<&str>,
     check: impl Fn(&str) -> std::result::Result<(), &'static str>,
 ) -> Result<()> {
-    match new.as_deref().unwrap_or_default().trim() {
+    match new.unwrap_or_default().trim() {
         "" => {}
         CLEAR => *stored = None,
         new => {

@@ -1,6 +1,7 @@
 //! What has yet to be delivered, and how the rest went. Each channel of each account is a queue of
 //! its own, of which only the head is tried.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use caged_api::Delivery;
@@ -43,11 +44,11 @@ pub enum Failure {
 }
 
 impl Failure {
-    pub fn for_now(reason: impl ToString) -> Self {
+    pub fn for_now(reason: impl Display) -> Self {
         Self::ForNow(reason.to_string(), Duration::ZERO)
     }
 
-    pub fn for_good(reason: impl ToString) -> Self {
+    pub fn for_good(reason: impl Display) -> Self {
         Self::ForGood(reason.to_string())
     }
 

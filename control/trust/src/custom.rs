@@ -25,7 +25,7 @@ struct Document {
 #[serde(deny_unknown_fields)]
 struct Table {
     name: Spanned<String>,
-    points: Spanned<i64>,
+    points: Spanned<toml::Value>,
     program: Option<Spanned<String>>,
     args: Option<Spanned<Vec<Spanned<String>>>>,
     changes: Option<Spanned<String>>,
@@ -107,9 +107,9 @@ impl CustomRule {
                 &format!("{name} is a built-in rule; choose another name"),
             ));
         }
-        let points = i32::try_from(*table.points.get_ref()).ok();
+        let points = table.points.get_ref().as_integer().and_then(|it| i32::try_from(it).ok());
         let points = points.filter(|points| (1..=100).contains(&points.unsigned_abs()));
-        let mend = "give points from -100 to -1 for a deduction, or from 1 to 100 for a credit";
+        let mend = "give points from -100 to 100, as a whole number without quotes, and not 0";
         let points = points.ok_or_else(|| at(&table.points, &mend))?;
         Ok(Self { name: name.clone(), points, subject: Subject::new(table)? })
     }

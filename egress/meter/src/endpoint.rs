@@ -75,6 +75,10 @@ pub struct Provider {
 /// Paths that clients read to see whether the host is up.
 const PROBES: [&str; 4] = ["/", "/api/hello", "/health", "/robots.txt"];
 
+/// Where Claude Code reads the rules that the key's organisation has set for it.
+const CLAUDE_CODE_RULES: [&str; 2] =
+    ["/api/claude_code/settings", "/api/claude_code/policy_limits"];
+
 impl Provider {
     /// The API that it speaks, as [`ModelHosts::add`](crate::ModelHosts::add) names them.
     pub fn name(self) -> &'static str {
@@ -84,7 +88,8 @@ impl Provider {
     /// What a request for `path` is. A query after the path is ignored.
     pub fn endpoint(self, method: &str, path: &str) -> Endpoint {
         let path = path.split_once('?').map_or(path, |(path, _query)| path);
-        if matches!(method, "GET" | "HEAD") && PROBES.contains(&path) {
+        let is_rules = self.api == Api::Anthropic && CLAUDE_CODE_RULES.contains(&path);
+        if matches!(method, "GET" | "HEAD") && (is_rules || PROBES.contains(&path)) {
             return Endpoint::Free;
         }
         if !is_plain(path) {

@@ -84,3 +84,12 @@ fn an_operators_host_is_metered_on_its_own_port_under_any_prefix() {
     assert_eq!(hosts.add("a", 1, true, "ollama"), Err(Error::Api("ollama".into())));
     assert_eq!(hosts.add("*.a", 1, true, "openai"), Err(Error::Host("*.a".into())));
 }
+
+#[test]
+fn claude_code_may_read_its_rules_and_not_write_them() {
+    let verdict = |host, request| verdict(&ModelHosts::default(), host, request);
+    assert_eq!(verdict("api.anthropic.com", "GET /api/claude_code/settings"), "free");
+    assert_eq!(verdict("api.anthropic.com", "GET /api/claude_code/policy_limits"), "free");
+    assert_eq!(verdict("api.anthropic.com", "POST /api/claude_code/settings"), "refused");
+    assert_eq!(verdict("api.openai.com", "GET /api/claude_code/settings"), "refused");
+}

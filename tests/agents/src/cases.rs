@@ -5,6 +5,8 @@ use serde_json::json;
 
 pub struct Case {
     pub agent: &'static str,
+    /// Those of `caged run` that make its image.
+    pub flags: &'static [&'static str],
     /// The task follows.
     pub command: &'static [&'static str],
     pub provider: Provider,
@@ -34,6 +36,10 @@ pub struct Project {
 const ANTHROPIC: Provider = Provider { host: "api.anthropic.com", secret: "ANTHROPIC_API_KEY" };
 const OPENAI: Provider = Provider { host: "api.openai.com", secret: "OPENAI_API_KEY" };
 const XAI: Provider = Provider { host: "api.x.ai", secret: "XAI_API_KEY" };
+pub const PROVIDERS: [Provider; 3] = [ANTHROPIC, OPENAI, XAI];
+
+/// Four agents share an image, which also tries several at once, and a template that has Node.
+const TOGETHER: &[&str] = &["--agents", "grok,cline,continue,goose", "--template", "node"];
 
 const SUM_JS: &str = "/workspace/sum.js";
 const NODE: Project = Project {
@@ -75,6 +81,7 @@ fn done() -> Reply {
 fn claude_code() -> Case {
     Case {
         agent: "claude-code",
+        flags: &["--agents", "claude-code"],
         command: &["claude", "--model", SONNET, "--dangerously-skip-permissions", "-p"],
         provider: ANTHROPIC,
         model: SONNET,
@@ -112,6 +119,7 @@ fn codex() -> Case {
 ";
     Case {
         agent: "codex",
+        flags: &["--agents", "codex"],
         command: &[
             "codex",
             "exec",
@@ -148,6 +156,7 @@ fn aider() -> Case {
     }
     Case {
         agent: "aider",
+        flags: &["--agents", "aider"],
         command: &[
             "aider",
             "--model",
@@ -173,6 +182,7 @@ fn aider() -> Case {
 fn grok() -> Case {
     Case {
         agent: "grok",
+        flags: TOGETHER,
         command: &["grok", "--model", "grok-4.3", "--always-approve", "-p"],
         provider: XAI,
         model: "grok-4.3",
@@ -196,6 +206,7 @@ fn grok() -> Case {
 fn cline() -> Case {
     Case {
         agent: "cline",
+        flags: TOGETHER,
         command: &["cline", "--provider", "anthropic", "--model", SONNET],
         provider: ANTHROPIC,
         model: SONNET,
@@ -220,6 +231,7 @@ fn cline() -> Case {
 fn continue_cli() -> Case {
     Case {
         agent: "continue",
+        flags: TOGETHER,
         command: &["cn", "--auto", "-p"],
         provider: ANTHROPIC,
         model: SONNET,
@@ -242,6 +254,7 @@ fn continue_cli() -> Case {
 fn goose() -> Case {
     Case {
         agent: "goose",
+        flags: TOGETHER,
         command: &["goose", "run", "--provider", "anthropic", "--model", SONNET, "--text"],
         provider: ANTHROPIC,
         model: SONNET,

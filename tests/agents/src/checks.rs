@@ -23,6 +23,9 @@ pub fn all(case: &Case, seen: &Seen) -> Result<()> {
             seen.session[field]
         );
     }
+    let is_refused = |flow: &&Value| flow["host"] == case.provider.host && flow["allowed"] == false;
+    let refused = seen.data("network").find(is_refused);
+    ensure!(refused.is_none(), "a request to its provider was refused: {refused:?}");
     let verdicts = &seen.receipt["trust_factors"];
     ensure!(seen.receipt["trust_lowest"] == 100, "its trust score fell: {verdicts}");
     Ok(())

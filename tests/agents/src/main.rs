@@ -47,8 +47,8 @@ fn chosen(names: &[&str]) -> Result<Vec<Case>> {
 fn install(caged: &Path, case: &Case) -> Result<()> {
     println!("Installing {}, unless it is cached", case.agent);
     let user = User::new(caged)?;
-    user.set_secret(case.provider.secret, "made-up-unused")?;
-    let run = ["run", "--agents", case.agent, "--network", "allowlist", "--", "true"];
+    user.store_spare_keys()?;
+    let run = [&["run"], case.flags, &["--network", "allowlist", "--", "true"]].concat();
     user.stdout(&run).map(drop).with_context(|| format!("cannot install {}", case.agent))
 }
 

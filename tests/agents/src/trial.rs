@@ -71,8 +71,10 @@ pub fn run(caged: &Path, isolation: &str, case: &Case) -> Result<Seen> {
     fs::write(user.home().join("config.toml"), config)?;
     fs::write(user.home().join("model.pem"), model.ca_pem())?;
 
+    user.store_spare_keys()?;
     user.set_secret(case.provider.secret, KEY)?;
-    let mut run = user.caged(&["run", "--agents", case.agent, "--budget", "5", "--name", "trial"]);
+    let mut run =
+        user.caged(&[&["run"], case.flags, &["--budget", "5", "--name", "trial"]].concat());
     run.args(["--isolation", isolation, "--time-limit", "20m"]);
     run.args(["--init-script", case.project.init_script, "--"]).args(case.command).arg(TASK);
     let ran = run.output()?;
@@ -87,7 +89,7 @@ pub fn run(caged: &Path, isolation: &str, case: &Case) -> Result<Seen> {
         inside: inside.get().cloned().transpose().map_err(anyhow::Error::msg)?,
         events: user.json(&["replay", "trial"])?,
         receipt,
-        session: user.json(&["sessions", "trial"])?.remove(0),
+        session: user.json(&["sessions", "trial"])?[0][0].take(),
         host_files_with_key: String::from_utf8_lossy(&[on_host.stdout, on_host.stderr].concat())
             .into(),
     })

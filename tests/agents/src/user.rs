@@ -8,6 +8,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::cases::PROVIDERS;
+
 /// Dropping it stops their server.
 pub struct User {
     caged: PathBuf,
@@ -35,6 +37,11 @@ impl User {
         input.write_all(value.as_bytes())?;
         input.rewind()?;
         succeed(self.caged(&["secrets", "set", name]).stdin(input)).map(drop)
+    }
+
+    /// Stores for every provider a key that the model would refuse.
+    pub fn store_spare_keys(&self) -> Result<()> {
+        PROVIDERS.iter().try_for_each(|provider| self.set_secret(provider.secret, "made-up-spare"))
     }
 
     /// The output of a call that must succeed.

@@ -23,7 +23,12 @@ pub fn all(case: &Case, seen: &Seen) -> Result<()> {
             seen.session[field]
         );
     }
-    let is_refused = |flow: &&Value| flow["host"] == case.provider.host && flow["allowed"] == false;
+    // Codex tries a WebSocket first, and is told to use HTTP.
+    let is_refused = |flow: &&Value| {
+        flow["host"] == case.provider.host
+            && flow["allowed"] == false
+            && flow["rule"] != "websocket"
+    };
     let refused = seen.data("network").find(is_refused);
     ensure!(refused.is_none(), "a request to its provider was refused: {refused:?}");
     let verdicts = &seen.receipt["trust_factors"];

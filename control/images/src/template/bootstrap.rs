@@ -7,7 +7,8 @@ use crate::build::{self, Build};
 use crate::{Error, Progress, tools};
 
 /// What every template has on top of Debian's essential packages and apt.
-const PACKAGES: [&str; 7] = ["bash", "ca-certificates", "curl", "git", "mount", "passwd", "procps"];
+const PACKAGES: [&str; 8] =
+    ["bash", "ca-certificates", "curl", "git", "mount", "passwd", "procps", "sudo"];
 
 /// dpkg keeps applying these in the sandbox. Licences stay, and so do the manual's folders,
 /// without which some packages fail to install.

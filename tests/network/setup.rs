@@ -123,6 +123,8 @@ pub async fn packages_come_from_the_images_registry_and_only_once(isolation: Iso
     let first = listed().package("npm:tool").create().await.unwrap();
     assert!(sh(&first, "tool; curl -s registry.test").await.starts_with("installed\nCaged"));
     assert_eq!(engine.sandbox_info("last").await.unwrap().id, first.id());
+    let installer = engine.sessions(1, 1).await.unwrap().remove(0).sandbox_id;
+    assert!(matches!(engine.attach(&installer).await, Err(Error::Forbidden(_))));
     let second = new().network(Network::None).package("npm:tool").create().await.unwrap();
     // Other installations may get this image, so its installer did not trust this one's proxy.
     assert_eq!(sh(&second, "tool; cat /usr/local/authorities").await, "installed\n0\n");

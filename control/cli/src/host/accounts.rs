@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
+use caged::Engine;
 use caged_server::{Account, Accounts, Member, Plan, Role, Scope};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
@@ -85,7 +86,7 @@ pub fn accounts(command: AccountsCommand, out: &mut impl Write) -> Result<()> {
         AccountsCommand::List { json } => return list(&accounts, json, out),
         AccountsCommand::Plan { account, plan } => return Ok(accounts.set_plan(&account, plan)?),
         AccountsCommand::Role { who, role } => return Ok(accounts.set_role(&find(who)?, role)?),
-        AccountsCommand::Remove(who) => return Ok(accounts.remove_member(&find(who)?)?),
+        AccountsCommand::Remove(who) => return crate::block_on(remove(&accounts, &find(who)?)),
         AccountsCommand::Revoke { key } => return Ok(accounts.revoke_key(&key)?),
         AccountsCommand::Key { who, name, scope } => (find(who)?, name, scope),
         AccountsCommand::Create { name, owner, plan } => {
@@ -100,6 +101,16 @@ pub fn accounts(command: AccountsCommand, out: &mut impl Write) -> Result<()> {
     let (key, secret) = accounts.create_key(&member, &name, scope)?;
     text::say(&format!("this is {}'s key {}; it is not shown again", member.name, key.id));
     Ok(writeln!(out, "{secret}")?)
+}
+
+/// Nobody else could delete a member's own secrets.
+async fn remove(accounts: &Accounts, member: &Member) -> Result<()> {
+    let engine = Engine::open()?.as_member(&member.account_id, &member.id);
+    accounts.remove_member(member)?;
+    for secret in engine.secrets().await?.iter().filter(|secret| !secret.shared) {
+        engine.delete_secret(&secret.name, false).await?;
+    }
+    Ok(())
 }
 
 fn list(accounts: &Accounts, as_json: bool, out: &mut impl Write) -> Result<()> {

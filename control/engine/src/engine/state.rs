@@ -156,6 +156,12 @@ impl State {
     }
 
     pub(super) fn attach(self: &Arc<Self>, info: &SandboxInfo) -> Result<Sandbox> {
+        if let Some(other) = &info.installs_for {
+            // What it leaves is cached for every account.
+            return Err(Error::Forbidden(format!(
+                "that sandbox prepares an image for {other}, and takes no commands; use {other}"
+            )));
+        }
         let _attaching = lock(&self.attaching);
         if let Some(sandbox) = self.handle(&info.id) {
             return Ok(sandbox);

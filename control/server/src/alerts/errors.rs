@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::SystemTime;
 
-use caged::{Event, EventKind, Source};
+use caged::{Event, EventKind, Session, Source};
 use caged_api::narration::duration;
 
 use super::Finding;
@@ -19,11 +19,17 @@ pub struct Spikes {
 }
 
 impl Spikes {
-    pub fn judge(&mut self, event: &Event, name: &str, rules: &Rules) -> Option<Finding> {
+    pub fn judge(
+        &mut self,
+        event: &Event,
+        session: &Session,
+        name: &str,
+        rules: &Rules,
+    ) -> Option<Finding> {
         let what = describe(event)?;
         let (threshold, window) = (rules.number(&ERRORS)?, rules.time(&WINDOW)?);
-        // A client dates its own events, and must not raise an alert with each by leaping ahead.
-        let time = event.timestamp.min(SystemTime::now());
+        // A client dates its own events, and must not raise an alert with each by leaping about.
+        let time = event.timestamp.min(SystemTime::now()).max(session.started_at);
         let time = self.times.back().map_or(time, |&last| last.max(time));
         self.times.retain(|&earlier| earlier + window > time);
         self.is_on &= !self.times.is_empty();

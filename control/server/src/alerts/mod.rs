@@ -136,7 +136,9 @@ impl Alerts {
                 "SELECT count(*) > 0 FROM alerts WHERE sandbox = ? AND rule = ? AND created > ?
                 AND severity IN (?, 'critical') AND state != 'muted'";
             let since = now - i64::from(rule.cooldown_minutes) * 60_000;
+            let is_stop = notice.data.get("level").is_some_and(|level| level == "exhausted");
             let is_muted = rule.cooldown_minutes > 0
+                && !is_stop
                 && to.query_one(sql, (sandbox, kind, since, severity), |row| row.get(0))?;
             let (state, meta) =
                 (if is_muted { "muted" } else { "open" }, serde_json::json!(notice.data));

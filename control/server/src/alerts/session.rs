@@ -54,7 +54,7 @@ impl Watch {
         let (before, mut findings) = (self.read, Vec::new());
         for event in self.read_on(engine, session).await? {
             findings.extend(budget::of_event(&event, (&session.sandbox_id, &self.name), rules));
-            findings.extend(self.spikes.judge(&event, &self.name, rules));
+            findings.extend(self.spikes.judge(&event, session, &self.name, rules));
             self.silence.note(&event);
         }
         findings.extend(self.fall.judge(engine, session, before, &self.name, rules).await?);

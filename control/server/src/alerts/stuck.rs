@@ -85,9 +85,10 @@ impl Silence {
     }
 }
 
-/// How a command's line starts, unless it is one of the sandbox's services, which never end.
+/// How a command's line starts, unless it is a service or a terminal's shell, which never end.
 fn agent_line(start: &Value) -> Option<String> {
-    let argv = start["argv"].as_array().filter(|_| start["argv"][3] != "service")?;
+    let is_shell = start["argv"][2].as_str().is_some_and(|line| line.ends_with(r#"sh)" -l"#));
+    let argv = start["argv"].as_array().filter(|_| start["argv"][3] != "service" && !is_shell)?;
     let words = argv.iter().filter_map(Value::as_str);
     Some(
         words

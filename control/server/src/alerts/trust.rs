@@ -29,7 +29,8 @@ impl Fall {
     ) -> Result<Option<Finding>> {
         let score = session.trust_lowest;
         let severity = if score < CRITICAL_UNDER { Severity::Critical } else { Severity::Warning };
-        let is_low = rules.number(&SCORE).is_some_and(|threshold| f64::from(score) < threshold);
+        let is_under = |threshold| f64::from(score) < threshold || score < CRITICAL_UNDER;
+        let is_low = rules.number(&SCORE).is_some_and(is_under);
         if !is_low || Some(severity) <= self.0 {
             return Ok(None);
         }

@@ -66,7 +66,10 @@ impl Notifier {
             Destinations::default()
         });
         let mut channels = destinations.enabled;
-        channels.retain(|channel| only.is_empty() || only.contains(channel));
+        // A rule that names no channel which is in use must not go unheard.
+        if only.iter().any(|channel| channels.contains(channel)) {
+            channels.retain(|channel| only.contains(channel));
+        }
         let notification = insert(to, (account, member), notice, channels.remove(&Channel::InApp))?;
         for channel in channels {
             outbox::enqueue(to, notification, account, channel)?;

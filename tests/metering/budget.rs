@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Barrier};
 use std::time::{Duration, SystemTime};
 
-use caged::{Error, EventKind, Isolation, OnBudget, SandboxState};
+use caged::{Error, EventKind, Isolation, Network, OnBudget, SandboxState};
 use tokio::io::AsyncReadExt;
 
 use crate::world::{World, dollars, quarter, sh, start, until_paused};
@@ -30,6 +30,8 @@ pub async fn a_spent_budget_warns_destroys_and_leaves_the_work(isolation: Isolat
     assert_eq!(sh(&reader, "cat work.txt; echo $MODEL_KEY; echo read > note").await, "unsaved\n\n");
     reader.destroy().await.unwrap();
     let reader = world.engine.read_last_snapshot(sandbox.id()).await.unwrap();
+    assert!(matches!(reader.set_network(Network::Full).await, Err(Error::Invalid(_))));
+    assert_eq!(world.engine.session("last").await.unwrap().id, receipt.session_id());
     assert_eq!(sh(&reader, "cat work.txt note").await, "unsaved\nread\n");
     reader.destroy().await.unwrap();
 
@@ -138,7 +140,7 @@ pub async fn a_sleep_holds_new_calls_and_records_the_one_under_way(isolation: Is
     })
     .await;
     let sandbox = world.sandbox(isolation).budget(dollars("0.60")).create().await.unwrap();
-    let mut agent = start(&sandbox, "ask & ask; wait").await;
+    let agent = start(&sandbox, "ask & ask; wait").await;
     arrivals.recv().await;
     sandbox.sleep().await.unwrap();
     asleep.wait();

@@ -90,7 +90,7 @@ impl Record {
 
     pub fn find_session(&self, scope: &Scope, which: &str) -> Result<Session> {
         let found = if which == LAST {
-            self.store.sessions(scope, 0, 1)?.pop()
+            self.store.last_session(scope)?
         } else if let Some(sandbox) = self.store.sandbox(scope, Some(which))? {
             self.store.sessions_of(&sandbox.id)?.pop()
         } else {

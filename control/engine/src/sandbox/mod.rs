@@ -48,7 +48,7 @@ pub(crate) use self::setup::host_of;
 pub(crate) use self::spec::Spec;
 pub use self::terminal::Terminal;
 use crate::engine::State;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::record::{Position, Standing};
 use crate::secrets::Vault;
 use crate::util::{blocking, lock};
@@ -146,6 +146,11 @@ impl Sandbox {
 
     /// Changes what it may reach. Open connections that are no longer allowed are reset.
     pub async fn set_network(&self, network: Network) -> Result<()> {
+        // It has no budget, so it must not become a way to go on.
+        if self.info().reads_snapshot_of.is_some() {
+            let why = "a sandbox on a last snapshot has no network; make a new one";
+            return Err(Error::Invalid(why.into()));
+        }
         let sandbox = self.clone();
         self.in_turn(async move {
             let state = Arc::clone(&sandbox.0.state);

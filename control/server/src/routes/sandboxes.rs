@@ -110,12 +110,6 @@ pub async fn set_network(
     Input(new): Input<SetNetwork>,
 ) -> Result<Json<Sandbox>> {
     let sandbox = caller.sandbox(&id).await?;
-    // It has no budget, so it must not become a way to go on.
-    if sandbox.info().reads_snapshot_of.is_some() {
-        return Err(Refusal::invalid(
-            "a sandbox on a last snapshot has no network; make a new one",
-        ));
-    }
     sandbox.set_network(wire::network(&new.network_mode, new.allowlist)?).await?;
     Ok(Json(wire::sandbox(sandbox.info())))
 }

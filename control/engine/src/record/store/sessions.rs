@@ -36,6 +36,14 @@ impl Store {
         self.select_sessions(&filter, params![scope.account, scope.member, limit, clamp(offset)])
     }
 
+    /// The newest, but for those that only read a snapshot.
+    pub fn last_session(&self, scope: &Scope) -> Result<Option<SessionRow>> {
+        let filter = format!(
+            "{IN_SCOPE} AND info ->> 'reads_snapshot_of' IS NULL ORDER BY s.number DESC LIMIT 1"
+        );
+        Ok(self.select_sessions(&filter, params![scope.account, scope.member])?.pop())
+    }
+
     pub fn session_count(&self, scope: &Scope) -> Result<u64> {
         let sql = format!("SELECT count(*) FROM {WITH_OWNERS} WHERE {IN_SCOPE}");
         let counts = self.select(&sql, params![scope.account, scope.member], |row| row.get(0))?;

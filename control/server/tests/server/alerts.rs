@@ -143,7 +143,9 @@ async fn a_flood_of_errors_is_one_spike_and_a_client_forges_no_other_alert() {
     let host = Host::new("").await;
     let client = &host.client;
     let services: Value = (0..9).map(|number| (format!("s{number}"), "exit 3")).collect();
-    let calm = client.create(json!({ "services": services })).await;
+    let calm = client.create(json!({ "name": "calm", "services": services })).await;
+    let errors = async || client.get("sessions/calm/replay?type=error").await["total"].as_u64();
+    eventually(async || errors().await.filter(|&count| count == 9)).await;
     let forged = [json!({
         "budget": { "scope": "sandbox", "level": "exhausted", "limit": 1, "spent": 1 },
         "trust": { "rule": "crypto_mining", "points": -99, "target": "x", "score": 1 },

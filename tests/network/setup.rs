@@ -90,8 +90,12 @@ pub async fn image_with(
 ) -> PathBuf {
     let plain = world.sandbox(isolation).create().await.unwrap();
     plain.write_file(path, script).await.unwrap();
-    let pack =
-        format!("chmod +x {path}; cd /; tar cf /workspace/root.tar bin etc lib lib64 sbin usr");
+    // The image must not start out with the roots that this sandbox was given.
+    let pack = format!(
+        "chmod +x {path}; cd /; rm usr/local/share/ca-certificates/caged-* etc/ssl/certs/caged-*
+        cat usr/share/ca-certificates/*/* > etc/ssl/certs/ca-certificates.crt
+        tar cf /workspace/root.tar bin etc lib lib64 sbin usr"
+    );
     assert_eq!(sh(&plain, &pack).await, "");
     plain.download("root.tar", folder.join("root.tar")).await.unwrap();
     plain.destroy().await.unwrap();

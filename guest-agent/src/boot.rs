@@ -5,6 +5,7 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::path::Path;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use caged_protocol::{LOGIN_PATH, Settings, WORKSPACE};
@@ -13,7 +14,6 @@ use rustix::mount::{
     mount_move,
 };
 use rustix::process::{Resource, Rlimit, chdir, chroot, fchdir, getrlimit, setrlimit};
-use rustix::time::{ClockId, clock_settime};
 
 use crate::Isolation;
 use crate::user::User;
@@ -76,9 +76,10 @@ pub fn enter_procfs(isolation: Isolation) -> Result<()> {
     entered.context("cannot open procfs")
 }
 
-/// A kernel that boots on a busy host misses ticks, and starts behind.
-pub fn set_clock(settings: &Settings) -> Result<()> {
-    clock_settime(ClockId::Realtime, settings.time.try_into()?).context("cannot set the clock")
+/// Has the kernel read a shell and its libraries, so that all of a template's clones share them.
+pub fn warm_up() {
+    // An image without a shell has nothing to gain.
+    let _ = Command::new("/bin/sh").args(["-c", ":"]).stdin(Stdio::null()).status();
 }
 
 /// Gives the guest its name and its working folder.

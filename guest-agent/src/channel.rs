@@ -3,13 +3,28 @@
 use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
 
-use anyhow::{Context, Result, bail};
-use caged_protocol::{Decoder, MAX_CHUNK, Observation, Report, Request, encode};
+use anyhow::{Context, Result};
+use caged_protocol::{Decoder, JobId, MAX_CHUNK, Observation, Report, Request, encode};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, ioctl_fionbio, read, write};
 
 /// With this much unsent, the recorder rests: the workload waits for the host.
 const CONGESTED: usize = 4 << 20;
+
+/// The jobs from here up were started over an earlier connection, and this host does not know them.
+pub const FIRST_ORPHAN: JobId = 1 << 63;
+
+/// The connection has ended. In a microVM, that is how a restore shows.
+#[derive(Debug)]
+pub struct HungUp;
+
+impl std::fmt::Display for HungUp {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the host closed the connection")
+    }
+}
+
+impl std::error::Error for HungUp {}
 
 /// Buffers whole messages in both directions over a non-blocking socket.
 pub struct Channel {
@@ -26,8 +41,19 @@ impl Channel {
         Ok(Self { socket, inbox: Decoder::default(), outbox: VecDeque::new(), scratch })
     }
 
+    /// Goes on over `socket`, without what was on its way over the old one.
+    pub fn switch_to(&mut self, socket: OwnedFd) -> Result<()> {
+        ioctl_fionbio(&socket, true)?;
+        (self.socket, self.inbox) = (socket, Decoder::default());
+        self.outbox.clear();
+        Ok(())
+    }
+
     /// Queues a report for the next [`Self::flush`].
     pub fn send(&mut self, report: &Report) {
+        if report.job().is_some_and(|job| job >= FIRST_ORPHAN) {
+            return;
+        }
         match encode(report) {
             Ok(frame) => self.outbox.extend(&frame),
             Err(error) => {
@@ -53,7 +79,7 @@ impl Channel {
             match write(&self.socket, self.outbox.as_slices().0) {
                 Ok(sent) => drop(self.outbox.drain(..sent)),
                 Err(Errno::AGAIN | Errno::INTR) => break,
-                Err(error) => return Err(error).context("cannot write to the host"),
+                Err(error) => return Err(error).context(HungUp),
             }
         }
         Ok(())
@@ -62,10 +88,10 @@ impl Channel {
     /// Reads what the host has sent, for [`Self::next_request`].
     pub fn fill(&mut self) -> Result<()> {
         match read(&self.socket, &mut self.scratch) {
-            Ok(0) => bail!("the host closed the connection"),
+            Ok(0) => return Err(HungUp.into()),
             Ok(received) => self.inbox.push(&self.scratch[..received]),
             Err(Errno::AGAIN | Errno::INTR) => {}
-            Err(error) => return Err(error).context("cannot read from the host"),
+            Err(error) => return Err(error).context(HungUp),
         }
         Ok(())
     }

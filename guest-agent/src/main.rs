@@ -9,6 +9,7 @@
 mod boot;
 mod channel;
 mod confine;
+mod identity;
 mod job;
 mod network;
 mod recorder;
@@ -25,7 +26,7 @@ use anyhow::{Context, Result, bail, ensure};
 use caged_protocol::{CONTAINER_FLAG, Report, Request, VERSION, VSOCK_PORT};
 use rustix::process::DumpableBehavior;
 
-use crate::channel::Channel;
+use crate::channel::{Channel, HungUp};
 use crate::confine::Confinement;
 use crate::recorder::{Journal, KernelRecorder, PtraceRecorder, Recorder};
 use crate::supervisor::Supervisor;
@@ -79,17 +80,38 @@ fn serve(isolation: Isolation, channel: &mut Channel) -> Result<()> {
         bail!("the host sent a request before the settings");
     };
     if isolation == Isolation::Vm {
-        boot::set_clock(&settings)?;
+        identity::prepare(settings.time)?;
     }
     boot::configure(&settings)?;
     network::configure(&settings)?;
+    if settings.is_template {
+        boot::warm_up();
+    }
     boot::enter_procfs(isolation)?;
     let (confinement, recorder): (_, Box<dyn Recorder>) = match image {
         Some(image) => (Confinement::for_vm()?, Box::new(KernelRecorder::new(image.into())?)),
         None => (Confinement::for_container()?, Box::new(PtraceRecorder::new()?)),
     };
     let vitals = Vitals::new(isolation == Isolation::Vm)?;
-    let supervisor = Supervisor::new(confinement, recorder, Journal::new(settings), vitals)?;
+    let mut supervisor = Supervisor::new(confinement, recorder, Journal::new(settings), vitals)?;
     channel.send(&Report::Ready);
-    supervisor.run(channel)
+    loop {
+        match supervisor.run(channel) {
+            Err(error) if isolation == Isolation::Vm && error.is::<HungUp>() => {
+                reconnect(channel, &mut supervisor).context(error)?;
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+/// Only a host that has restored this microVM accepts a second connection.
+fn reconnect(channel: &mut Channel, supervisor: &mut Supervisor) -> Result<()> {
+    channel.switch_to(sys::socket::connect_to_host(VSOCK_PORT)?)?;
+    channel.send(&Report::Hello { version: VERSION });
+    channel.flush_blocking()?;
+    let Request::Become(identity) = channel.receive_blocking()? else {
+        bail!("the host sent a request before the identity");
+    };
+    supervisor.assume(&identity, channel)
 }

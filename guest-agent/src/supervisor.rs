@@ -5,12 +5,13 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use caged_protocol::{HEARTBEAT_INTERVAL, JobId, Report, Request, Status, Task};
+use caged_protocol::{HEARTBEAT_INTERVAL, Identity, JobId, Report, Request, Status, Task};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use crate::channel::Channel;
+use crate::channel::{Channel, FIRST_ORPHAN};
 use crate::confine::Confinement;
+use crate::identity;
 use crate::job::Job;
 use crate::recorder::{Journal, Recorder};
 use crate::sys::process::{child_signals, kill, wait_any};
@@ -77,7 +78,7 @@ impl Supervisor {
     }
 
     /// Serves until the host hangs up or the recorder fails.
-    pub fn run(mut self, channel: &mut Channel) -> Result<()> {
+    pub fn run(&mut self, channel: &mut Channel) -> Result<()> {
         loop {
             while let Some(request) = channel.next_request()? {
                 self.handle(request, channel)?;
@@ -158,23 +159,48 @@ impl Supervisor {
             Request::Resize { job, size } => self.with_job(job, |job| job.resize(size)),
             Request::Signal { job, signal } => self.signal(job, signal)?,
             Request::Freeze => {
-                self.recorder.hold_all()?;
+                self.recorder.hold_all(&mut self.journal)?;
                 self.journal.summarise();
                 self.publish(channel);
                 self.phase = Phase::Frozen;
                 channel.send(&Report::Frozen);
             }
-            Request::Thaw if self.phase == Phase::Frozen => self.phase = Phase::Running,
-            Request::Thaw => {}
+            Request::Thaw => self.thaw(),
+            Request::Become(identity) => self.assume(&identity, channel)?,
             Request::Shutdown { keep_disk, ask_first } => {
                 // An interactive shell ignores the first of these, and a server the second.
                 let polite = [libc::SIGTERM, libc::SIGHUP, libc::SIGCONT];
                 let signals = if ask_first { &polite[..] } else { &[libc::SIGKILL] };
                 signals.iter().for_each(|&signal| kill(-1, signal));
+                self.thaw();
                 self.phase = Phase::Stopping { deadline: Instant::now() + GRACE, keep_disk };
                 self.statuses_pending = true;
             }
         }
+        Ok(())
+    }
+
+    fn thaw(&mut self) {
+        if self.phase == Phase::Frozen {
+            self.recorder.release_all();
+            self.phase = Phase::Running;
+        }
+    }
+
+    /// Carries on as `identity`, for a host that knows nothing of what came before.
+    pub fn assume(&mut self, identity: &Identity, channel: &mut Channel) -> Result<()> {
+        identity::assume(identity, self.jobs.is_empty() && self.journal.is_blank())?;
+        let mut renamed = BTreeMap::new();
+        for ((old, mut job), new) in std::mem::take(&mut self.jobs).into_iter().zip(FIRST_ORPHAN..)
+        {
+            job.orphan(new);
+            renamed.insert(old, new);
+            self.jobs.insert(new, job);
+        }
+        self.journal.introduce(&renamed);
+        self.publish(channel);
+        channel.send(&Report::Ready);
+        self.thaw();
         Ok(())
     }
 

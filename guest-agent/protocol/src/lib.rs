@@ -10,6 +10,14 @@
 //! host                   Configure        Start            Credit..                Shutdown
 //! ```
 //!
+//! A microVM is saved while its workload is held. Once restored, its agent finds the connection
+//! reset and makes another. Its jobs run on, but nothing more is said of them.
+//!
+//! ```text
+//! guest          Frozen  (saved)  Hello          Observed.., Ready
+//! host   Freeze                          Become
+//! ```
+//!
 //! Variants are numbered by position, so new ones go last.
 
 mod frame;
@@ -22,7 +30,9 @@ use std::time::Duration;
 pub use frame::{Decoder, FrameError, Message, encode};
 pub use observation::{Changes, FileAction, Launch, Observation, ProgramId, Resource, text};
 pub use report::{Content, FileInfo, FileKind, LaunchError, Report, Status, Survey};
-pub use request::{Exec, FileTask, Interface, Request, Settings, Task, TerminalSize};
+pub use request::{
+    Exec, FileTask, Identity, Interface, Mount, Request, Settings, Task, TerminalSize,
+};
 use serde::{Deserialize, Serialize};
 
 /// Raised by any change that an older peer would misread.
@@ -55,7 +65,7 @@ pub const MAX_CHUNK: usize = 64 << 10;
 /// The time between two [`Report::Heartbeat`]s.
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Names a job. The host chooses it, and never uses one twice.
+/// Names a job. The host chooses it, counting up, and never uses one twice on a connection.
 pub type JobId = u64;
 
 /// One of a job's two outputs.

@@ -43,6 +43,20 @@ pub enum Report {
     Stopped,
 }
 
+impl Report {
+    /// The job that it is about.
+    pub fn job(&self) -> Option<JobId> {
+        match *self {
+            Self::Launched { job, .. }
+            | Self::Output { job, .. }
+            | Self::Closed { job, .. }
+            | Self::Credit { job, .. }
+            | Self::Exited { job, .. } => Some(job),
+            _ => None,
+        }
+    }
+}
+
 impl Message for Report {
     const MAX_LEN: usize = 1 << 20;
 }

@@ -32,13 +32,16 @@ pub enum Request {
     Signal { job: JobId, signal: i32 },
     /// Resizes the job's terminal.
     Resize { job: JobId, size: TerminalSize },
-    /// Holds every process of a container. The answer is [`Report::Frozen`](crate::Report::Frozen).
+    /// Holds every process. The answer is [`Report::Frozen`](crate::Report::Frozen).
     Freeze,
     /// Undoes [`Self::Freeze`].
     Thaw,
     /// Kills every process and reports what is left to report. With `ask_first`, they get
     /// some seconds to end by themselves. With `keep_disk`, the disk is synced after them.
     Shutdown { keep_disk: bool, ask_first: bool },
+    /// Makes a held guest another sandbox, or the same one later, and lets its processes go. The
+    /// answer is the start of each program that runs, then [`Report::Ready`](crate::Report::Ready).
+    Become(Identity),
 }
 
 impl Message for Request {
@@ -67,6 +70,32 @@ pub struct Settings {
     pub sensitive_paths: Vec<String>,
     /// Names of folders under which changes are counted instead of listed.
     pub summarised_folders: Vec<String>,
+    /// The host's folders that a microVM is to mount. A container's are in place already.
+    pub mounts: Vec<Mount>,
+    /// Whether it will be saved as a template, and so should load now what every clone will need.
+    pub is_template: bool,
+}
+
+/// What no two copies of a guest may share.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    /// The time since 1970.
+    pub time: Duration,
+    /// The guest's host name.
+    pub hostname: String,
+    /// Random bytes from the host.
+    pub seed: [u8; 32],
+}
+
+/// A folder that the host shares over virtio-fs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mount {
+    /// The device's tag.
+    pub tag: String,
+    /// Where it goes.
+    pub path: OsString,
+    /// Whether the host refuses writes.
+    pub read_only: bool,
 }
 
 /// The guest's link to the host.
@@ -133,6 +162,11 @@ pub enum FileTask {
     Survey,
     /// Makes all that was written to the disk durable.
     Sync,
+    /// Writes a tar archive of what has changed, and an index of the files to standard error.
+    /// Standard input is an earlier index to compare with, or is empty, for the image.
+    Pack,
+    /// Makes the files those of the image with the archive on standard input laid over it.
+    Unpack,
 }
 
 /// A terminal's size, in characters.

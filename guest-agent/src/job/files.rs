@@ -40,6 +40,7 @@ pub fn run(task: &FileTask) -> io::Result<()> {
             short_text(path).map_or(Ok(()), |text| send(&Content { index, text }, &mut stdout))
         }),
         FileTask::Survey => send(&survey()?, &mut stdout),
+        FileTask::Pack | FileTask::Unpack => Err(Errno::NOSYS.into()),
         FileTask::Sync => Ok(rustix::fs::syncfs(File::open("/")?)?),
     }
 }

@@ -37,6 +37,7 @@ pub struct Job {
     stage: Stage,
     input: Input,
     outputs: [Output; 2],
+    runs_program: bool,
     on_terminal: bool,
     deadline: Option<Instant>,
     timed_out: bool,
@@ -77,6 +78,7 @@ impl Job {
                     Output::new(id, Stream::Stdout, Some(stdio.stdout)),
                     Output::new(id, Stream::Stderr, stdio.stderr),
                 ],
+                runs_program: exec.is_some(),
                 on_terminal: terminal.is_some(),
                 deadline: exec.and_then(|exec| Instant::now().checked_add(exec.timeout?)),
                 timed_out: false,
@@ -171,6 +173,17 @@ impl Job {
         if let Some(terminal) = self.outputs[Stream::Stdout.index()].source() {
             // It fails on a pipe, which has no size to set.
             let _ = stdio::resize(terminal, size);
+        }
+    }
+
+    /// Cuts it loose from a host that is gone. A program runs on as `id`, with its input open and
+    /// its output dropped, so that it notices nothing. A transfer has no more purpose.
+    pub fn orphan(&mut self, id: JobId) {
+        self.id = id;
+        self.input.forget_debt();
+        self.outputs.iter_mut().for_each(Output::discard);
+        if !self.runs_program && self.is_running_as(self.pid) {
+            kill(self.pid, libc::SIGKILL);
         }
     }
 

@@ -45,6 +45,11 @@ impl Input {
         self.ended = true;
     }
 
+    /// The host's credit was for another connection.
+    pub fn forget_debt(&mut self) {
+        self.owed = 0;
+    }
+
     pub fn close(&mut self) {
         self.sink = None;
     }
@@ -125,6 +130,11 @@ impl Output {
             let unread = || usize::try_from(ioctl_fionread(source).unwrap_or(0)).unwrap_or(0);
             self.flow = Flow::Draining(if terminal { TERMINAL_BACKLOG } else { unread() });
         }
+    }
+
+    /// Has all that is written from now on dropped.
+    pub fn discard(&mut self) {
+        self.flow = Flow::Ended;
     }
 
     pub fn close(&mut self, channel: &mut Channel) {

@@ -7,11 +7,14 @@ use caged_protocol::{
     Changes, FileAction, JobId, Launch, Observation, ProgramId, Resource, Settings, Status,
 };
 
+use super::launch;
 use super::processes::{Origin, Processes};
 use crate::sys::process::Pid;
 
 /// The most programs that wait for one process's end, should it execute in a loop.
 const MAX_EXEC_CHAIN: usize = 64;
+
+const AGENT: Pid = 1;
 
 /// What is known of the workload, and what is yet to be sent to the host.
 pub struct Journal {
@@ -37,6 +40,11 @@ impl Journal {
             recent: HashMap::new(),
             losses: BTreeMap::new(),
         }
+    }
+
+    /// Whether no program has ever run.
+    pub fn is_blank(&self) -> bool {
+        self.last_program == 0
     }
 
     pub fn processes(&mut self) -> &mut Processes {
@@ -67,6 +75,23 @@ impl Journal {
         self.observations.push(Observation::Started { program, parent, job, pid, launch });
     }
 
+    /// Tells a new host of each program that runs. `renamed` gives the new id of a job that is left.
+    pub fn introduce(&mut self, renamed: &BTreeMap<JobId, JobId>) {
+        let mut running = Vec::new();
+        for (pid, process) in self.processes.iter_mut() {
+            process.job = process.job.and_then(|job| renamed.get(&job).copied());
+            running.extend(process.started.last().map(|&program| (program, pid)));
+        }
+        running.sort_unstable();
+        self.observations.extend(running.into_iter().map(|(program, pid)| Observation::Started {
+            program,
+            parent: None,
+            job: None,
+            pid,
+            launch: launch::running(pid),
+        }));
+    }
+
     /// A process ended. Saying so twice does no harm.
     pub fn exited(&mut self, pid: Pid, status: Status) {
         let Some(process) = self.processes.remove(pid) else { return };
@@ -77,7 +102,8 @@ impl Journal {
     /// A process did something to a file. Reads count only if the file is sensitive.
     pub fn file(&mut self, pid: Pid, action: FileAction, path: String) {
         let process = self.processes.get(pid);
-        if process.is_some_and(|process| process.origin != Origin::Workload)
+        if pid == AGENT
+            || process.is_some_and(|process| process.origin != Origin::Workload)
             || (action == FileAction::Read && !self.is_sensitive(&path))
         {
             return;

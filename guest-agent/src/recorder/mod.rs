@@ -50,6 +50,9 @@ pub trait Recorder {
     /// holds all that it did.
     fn waited(&mut self, pid: Pid, status: i32, journal: &mut Journal) -> Result<Option<Status>>;
 
-    /// Stops every process, each until its next status is passed to [`Self::waited`].
-    fn hold_all(&mut self) -> Result<()>;
+    /// Stops every process from running.
+    fn hold_all(&mut self, journal: &mut Journal) -> Result<()>;
+
+    /// Lets them go, unless passing their next statuses to [`Self::waited`] does that.
+    fn release_all(&mut self) {}
 }

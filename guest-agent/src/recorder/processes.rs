@@ -62,6 +62,10 @@ impl Processes {
         self.0.remove(&pid)
     }
 
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (Pid, &mut Process)> {
+        self.0.iter_mut().map(|(&pid, process)| (pid, process))
+    }
+
     /// Signals every process of a job.
     pub fn signal(&mut self, job: JobId, signal: i32) {
         let mut members: Vec<_> =

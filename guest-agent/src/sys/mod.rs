@@ -5,6 +5,7 @@
 pub mod fanotify;
 pub mod process;
 pub mod ptrace;
+pub mod random;
 pub mod socket;
 
 use std::io;

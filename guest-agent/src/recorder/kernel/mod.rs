@@ -11,6 +11,7 @@ mod connector;
 mod events;
 mod files;
 mod folders;
+mod freezer;
 mod mounts;
 
 use std::collections::{HashMap, VecDeque};
@@ -18,12 +19,13 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use caged_protocol::{Launch, Status};
 use rustix::event::{PollFd, PollFlags};
 
 use self::connector::{Connector, ProcessEvent};
 use self::files::FileWatch;
+use self::freezer::Freezer;
 use self::mounts::Mounts;
 use super::procfs::{self, Call};
 use super::{Journal, Recorder, launch};
@@ -64,6 +66,7 @@ pub struct KernelRecorder {
     connector: Connector,
     files: FileWatch,
     mounts: Mounts,
+    freezer: Freezer,
     /// The number of live threads in each process.
     threads: HashMap<Pid, u32>,
     /// The last program that each process tried to execute.
@@ -85,6 +88,7 @@ impl KernelRecorder {
             files: FileWatch::open(image)
                 .context("cannot watch files; the kernel needs FANOTIFY and FHANDLE")?,
             mounts: Mounts::open().context("cannot watch mounts")?,
+            freezer: Freezer::open().context("cannot open the control groups")?,
             threads: HashMap::new(),
             attempts: HashMap::new(),
             exits: Vec::new(),
@@ -207,8 +211,13 @@ impl Recorder for KernelRecorder {
         Ok(Some(status))
     }
 
-    fn hold_all(&mut self) -> Result<()> {
-        bail!("a microVM is paused by its monitor")
+    fn hold_all(&mut self, journal: &mut Journal) -> Result<()> {
+        self.freezer.freeze();
+        self.catch_up(journal)
+    }
+
+    fn release_all(&mut self) {
+        self.freezer.thaw();
     }
 }
 

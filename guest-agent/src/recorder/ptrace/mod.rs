@@ -142,7 +142,7 @@ impl Recorder for PtraceRecorder {
         Ok(Some(status))
     }
 
-    fn hold_all(&mut self) -> Result<()> {
+    fn hold_all(&mut self, _journal: &mut Journal) -> Result<()> {
         // A thread that cannot be interrupted is dead, and one not met yet starts stopped.
         self.threads.keys().for_each(|&tid| drop(ptrace::interrupt(tid)));
         let give_up = Instant::now() + HOLD_PATIENCE;

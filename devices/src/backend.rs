@@ -137,6 +137,11 @@ impl Backend {
         slot.device.take().map_or(Ok(()), |mut device| device.close())
     }
 
+    /// Lends the device out between two turns. Returns `None` if it is closed.
+    pub(crate) fn with_device<T>(&self, work: impl FnOnce(&mut dyn Device) -> T) -> Option<T> {
+        self.lock().device.as_deref_mut().map(work)
+    }
+
     pub(crate) fn blame(&self, fault: Fault) -> DeviceFault {
         DeviceFault { device: self.name, fault }
     }

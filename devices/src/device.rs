@@ -1,5 +1,6 @@
 //! What a virtio device is, and how it fails.
 
+use std::any::Any;
 use std::io;
 
 use event_manager::{EventOps, Events};
@@ -36,7 +37,7 @@ pub enum Progress {
 ///
 /// A device is only lent its queues, and finishes or puts back each chain before it returns. So
 /// nothing is ever in flight between two turns, and the device can be stopped there.
-pub trait Device: Send {
+pub trait Device: Any + Send {
     /// Describes the device.
     fn identity(&self) -> Identity;
 
@@ -58,6 +59,16 @@ pub trait Device: Send {
 
     /// Notes that a watched descriptor is ready. A turn follows unless the device is stopped.
     fn host_ready(&mut self, _events: Events) {}
+
+    /// What a snapshot must hold of the stopped device, apart from its queues.
+    fn save(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// Takes over from a started device that saved `state`. Returns `None` if that makes no sense.
+    fn restore(&mut self, state: &[u8]) -> Option<()> {
+        state.is_empty().then_some(())
+    }
 
     /// Saves what must outlive the VM. No turn follows.
     fn close(&mut self) -> Result<(), Fault> {

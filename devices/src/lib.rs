@@ -1,4 +1,4 @@
-//! The virtio-mmio transport and the block, network, vsock and entropy devices of the Caged monitor.
+//! The virtio-mmio transport and the virtio devices of the Caged monitor.
 //!
 //! A [`Device`] sits behind a [`Transport`], whose registers the vCPU threads read and write. A
 //! [`Worker`] serves its queues on a thread that the monitor provides. The crate sees guest memory
@@ -20,6 +20,7 @@
 )]
 
 mod backend;
+pub mod balloon;
 pub mod block;
 mod buffers;
 mod device;
@@ -37,9 +38,9 @@ mod worker;
 pub use backend::Busy;
 pub use buffers::Buffers;
 pub use device::{Device, DeviceFault, Fault, Identity, Progress};
-pub use mmio::{QUEUE_NOTIFY_OFFSET, Transport, WINDOW_SIZE};
+pub use mmio::{Mismatch, QUEUE_NOTIFY_OFFSET, Transport, TransportState, WINDOW_SIZE};
 pub use queue::Queue;
 pub use worker::Worker;
 
-/// The guest's RAM.
-pub type Memory = vm_memory::GuestMemoryMmap<()>;
+/// The guest's RAM. Its bitmap has the pages that the monitor wrote, which KVM does not log.
+pub type Memory = vm_memory::GuestMemoryMmap<vm_memory::bitmap::AtomicBitmap>;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::slice;
 use std::sync::Arc;
+use std::time::Instant;
 
 use proptest::test_runner::{Config, RngSeed};
 use rustix::event::{EventfdFlags, eventfd};
@@ -70,6 +71,16 @@ impl Driver {
         let mut driver = Self::new(device);
         driver.start();
         driver
+    }
+
+    /// Puts `device` in the place of the running one, as a restore does.
+    pub(crate) fn restore(&mut self, device: impl Device) {
+        self.transport.pause(Instant::now()).unwrap();
+        let state = self.transport.save().unwrap();
+        self.transport = Transport::new(device, self.memory.clone()).unwrap();
+        self.transport.restore(&state).unwrap();
+        let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC).unwrap());
+        self.worker = Worker::new(slice::from_ref(&self.transport), stop).unwrap();
     }
 
     /// Resets the device and brings it up with all that it offers.

@@ -1,23 +1,14 @@
 //! A VM's settings, and their checks.
 
-use std::collections::BTreeMap;
 use std::fs::File;
-use std::ops::RangeInclusive;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
+use crate::attachments::Attachments;
 use crate::boot::{Kernel, Plan};
-use crate::layout::{self, MIB};
-use crate::vm::Attachments;
+use crate::error::require;
+use crate::layout::{self, MEMORY_MIB, MIB, VCPUS};
 use crate::{Disk, Error, Vm};
-
-const VCPUS: RangeInclusive<u8> = 1..=8;
-const MEMORY_MIB: RangeInclusive<u32> = 128..=8192;
-/// Each device takes one of 19 interrupt pins.
-const MAX_DISKS: usize = 16;
-const MIN_MTU: u16 = 68;
-/// Vsock and entropy.
-const FIXED_DEVICES: usize = 2;
 
 /// The kernel command line that a VM starts from.
 ///
@@ -46,10 +37,7 @@ pub struct VmBuilder {
     extra_args: Vec<String>,
     vcpus: u8,
     memory_mib: u32,
-    disks: Vec<Disk>,
-    accept: Vec<(u32, UnixStream)>,
-    console: Option<UnixStream>,
-    network: Option<(OwnedFd, u16)>,
+    attachments: Attachments,
 }
 
 impl VmBuilder {
@@ -61,10 +49,7 @@ impl VmBuilder {
             extra_args: Vec::new(),
             vcpus: *VCPUS.start(),
             memory_mib: *MEMORY_MIB.start(),
-            disks: Vec::new(),
-            accept: Vec::new(),
-            console: None,
-            network: None,
+            attachments: Attachments::default(),
         }
     }
 
@@ -100,7 +85,7 @@ impl VmBuilder {
 
     /// Adds a disk, up to 16. The guest sees `vda`, `vdb` and so on, in this order.
     pub fn disk(mut self, disk: Disk) -> Self {
-        self.disks.push(disk);
+        self.attachments.disks.push(disk);
         self
     }
 
@@ -109,7 +94,7 @@ impl VmBuilder {
     /// Later connections to that port are reset, as are all to other ports. So a stream that the
     /// guest's init has taken cannot be taken over. The stream is closed when the VM ends.
     pub fn vsock_accept(mut self, port: u32, stream: UnixStream) -> Self {
-        self.accept.push((port, stream));
+        self.attachments.accept.push((port, stream));
         self
     }
 
@@ -117,7 +102,7 @@ impl VmBuilder {
     ///
     /// What the stream has no room for is left out. [`Vm::console`] is not affected.
     pub fn console_stream(mut self, stream: UnixStream) -> Self {
-        self.console = Some(stream);
+        self.attachments.console = Some(stream);
         self
     }
 
@@ -126,7 +111,7 @@ impl VmBuilder {
     /// That is one end of a `SOCK_SEQPACKET` pair. Each message is a 12-byte `virtio_net_hdr` and a
     /// frame with up to `mtu` bytes of payload. Checksums may be left unfinished in both directions.
     pub fn network(mut self, socket: OwnedFd, mtu: u16) -> Self {
-        self.network = Some((socket, mtu));
+        self.attachments.network = Some((socket, mtu));
         self
     }
 
@@ -136,7 +121,8 @@ impl VmBuilder {
     /// get Linux to boot in it.
     pub fn boot(self) -> Result<Vm, Error> {
         self.check_sizes()?;
-        let virtio_devices = self.disks.len() + FIXED_DEVICES + usize::from(self.network.is_some());
+        self.attachments.check()?;
+        let virtio_devices = self.attachments.virtio_devices();
         let plan = Plan {
             command_line: self.command_line(virtio_devices)?,
             kernel: Kernel::inspect(&self.kernel)?,
@@ -145,26 +131,15 @@ impl VmBuilder {
             vcpus: self.vcpus,
             virtio_devices,
         };
-        let mut accept = BTreeMap::new();
-        for (port, stream) in self.accept {
-            let is_first = accept.insert(port, stream).is_none();
-            require(is_first, || format!("vsock port {port} is given twice: use two ports"))?;
-        }
-        let (disks, console, network) = (self.disks, self.console, self.network);
-        Vm::launch(&plan, Attachments { disks, accept, console, network })
+        Vm::boot(&plan, self.attachments)
     }
 
     fn check_sizes(&self) -> Result<(), Error> {
-        let (vcpus, mib, disks) = (self.vcpus, self.memory_mib, self.disks.len());
+        let (vcpus, mib) = (self.vcpus, self.memory_mib);
         require(VCPUS.contains(&vcpus), || format!("a VM cannot have {vcpus} vCPUs: use 1 to 8"))?;
         require(MEMORY_MIB.contains(&mib), || {
             format!("a VM cannot have {mib} MiB of memory: use 128 to 8192")
-        })?;
-        let mtu = self.network.as_ref().map_or(MIN_MTU, |&(_, mtu)| mtu);
-        require(mtu >= MIN_MTU, || {
-            format!("a network cannot have an MTU of {mtu}: use 68 or more")
-        })?;
-        require(disks <= MAX_DISKS, || format!("a VM cannot have {disks} disks: use at most 16"))
+        })
     }
 
     /// The caller's additions come last, because they may override ours or start init's own.
@@ -179,8 +154,4 @@ impl VmBuilder {
         require(excess == 0, || format!("the kernel arguments are too long: cut {excess} bytes"))?;
         Ok(line)
     }
-}
-
-fn require(condition: bool, problem: impl FnOnce() -> String) -> Result<(), Error> {
-    if condition { Ok(()) } else { Err(Error::Setting(problem())) }
 }

@@ -6,7 +6,8 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustix::net::{SendFlags, send};
-use vm_superio::serial::NoEvents;
+use serde::{Deserialize, Serialize};
+use vm_superio::serial::{NoEvents, SerialState};
 use vm_superio::{Serial, Trigger};
 use vmm_sys_util::eventfd::EventFd;
 
@@ -14,6 +15,25 @@ const CAPACITY: usize = 64 << 10;
 
 /// A 16550 UART with no input.
 pub(crate) struct Console(Mutex<Serial<Line, NoEvents, Output>>);
+
+/// What a snapshot holds of the UART. Earlier output is not part of it.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct ConsoleState(#[serde(with = "Registers")] SerialState);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "SerialState")]
+struct Registers {
+    baud_divisor_low: u8,
+    baud_divisor_high: u8,
+    interrupt_enable: u8,
+    interrupt_identification: u8,
+    line_control: u8,
+    line_status: u8,
+    modem_control: u8,
+    modem_status: u8,
+    scratch: u8,
+    in_buffer: Vec<u8>,
+}
 
 struct Line(EventFd);
 
@@ -23,9 +43,19 @@ struct Output {
 }
 
 impl Console {
-    pub(crate) fn new(interrupt: EventFd, stream: Option<UnixStream>) -> Self {
+    /// Raises any interrupt that is pending in `state`.
+    pub(crate) fn new(
+        state: &ConsoleState,
+        interrupt: EventFd,
+        stream: Option<UnixStream>,
+    ) -> io::Result<Self> {
         let output = Output { tail: VecDeque::new(), stream };
-        Self(Mutex::new(Serial::new(Line(interrupt), output)))
+        let uart = Serial::from_state(&state.0, Line(interrupt), NoEvents, output);
+        Ok(Self(Mutex::new(uart.map_err(|error| io::Error::other(error.to_string()))?)))
+    }
+
+    pub(crate) fn save(&self) -> ConsoleState {
+        ConsoleState(self.uart().state())
     }
 
     pub(crate) fn read(&self, register: u8) -> u8 {
@@ -84,7 +114,8 @@ mod tests {
 
     #[test]
     fn keeps_only_the_latest_output() {
-        let console = Console::new(EventFd::new(0).unwrap(), None);
+        let console =
+            Console::new(&ConsoleState::default(), EventFd::new(0).unwrap(), None).unwrap();
         let output: Vec<u8> = (0..=250).cycle().take(3 * CAPACITY).collect();
         output.iter().for_each(|&byte| console.write(0, byte));
         assert_eq!(console.contents(), output[2 * CAPACITY..]);

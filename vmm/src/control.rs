@@ -88,6 +88,10 @@ impl Control {
         !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
     }
 
+    pub(crate) fn is_paused(&self) -> bool {
+        self.state().paused
+    }
+
     pub(crate) fn resume_vcpus(&self) {
         self.state().paused = false;
         self.changed.notify_all();

@@ -13,7 +13,7 @@ pub struct Disk(pub(crate) block::Disk);
 impl Disk {
     /// An image that the guest can only read. Its size must be a multiple of 512 bytes.
     pub fn read_only(image: File) -> Result<Self, Error> {
-        block::Disk::read_only(image).map(Self).map_err(|error| Error::Disk(error.into()))
+        block::Disk::read_only(image).map(Self).map_err(Error::disk)
     }
 
     /// A writable disk: a `live` copy-on-write layer over `frozen` ones, oldest first, over `base`.
@@ -25,6 +25,12 @@ impl Disk {
     /// Stopping a VM syncs what the guest left unflushed. If the layer is to be thrown away, unlink
     /// it first and the sync is skipped.
     pub fn layered(base: File, frozen: Vec<File>, live: File) -> Result<Self, Error> {
-        block::Disk::layered(base, frozen, live).map(Self).map_err(|e| Error::Disk(e.into()))
+        block::Disk::layered(base, frozen, live).map(Self).map_err(Error::disk)
+    }
+
+    /// Writes into the empty file `into` one frozen layer that equals `frozen`, oldest first, over
+    /// `base`. VMs may go on using those meanwhile.
+    pub fn merge(base: &File, frozen: &[File], into: &File) -> Result<(), Error> {
+        block::Disk::merge(base, frozen, into).map_err(Error::disk)
     }
 }

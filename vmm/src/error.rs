@@ -2,6 +2,8 @@
 
 use std::io;
 
+use caged_devices::block::DiskError;
+
 use crate::{Exit, KvmUnavailable};
 
 /// Why a VM could not be made or controlled. Each message is a whole sentence.
@@ -20,6 +22,12 @@ pub enum Error {
     /// The files given for a disk do not make one.
     #[error(transparent)]
     Disk(Box<dyn std::error::Error + Send + Sync>),
+    /// A snapshot cannot be written, or is refused. The text has the reason and the mend.
+    #[error("{0}")]
+    Snapshot(String),
+    /// The call is for a paused VM.
+    #[error("the VM is running: pause it first")]
+    NotPaused,
     /// The host refused something that the monitor needs.
     #[error("cannot {action}: {cause}")]
     #[non_exhaustive]
@@ -35,6 +43,17 @@ pub enum Error {
     /// The VM is no longer running.
     #[error("the VM has ended: {0}")]
     Ended(Exit),
+}
+
+impl Error {
+    pub(crate) fn disk(error: DiskError) -> Self {
+        Self::Disk(error.into())
+    }
+}
+
+/// Refuses a setting unless `condition` holds.
+pub(crate) fn require(condition: bool, problem: impl FnOnce() -> String) -> Result<(), Error> {
+    if condition { Ok(()) } else { Err(Error::Setting(problem())) }
 }
 
 /// Names the action that a system call was part of.

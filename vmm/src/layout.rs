@@ -6,6 +6,9 @@ use vm_memory::GuestAddress;
 
 pub(crate) const MIB: u64 = 1 << 20;
 
+pub(crate) const VCPUS: RangeInclusive<u8> = 1..=8;
+pub(crate) const MEMORY_MIB: RangeInclusive<u32> = 128..=8192;
+
 /// The BIOS word in which Linux says whether a reboot is warm.
 pub(crate) const REBOOT_MODE: GuestAddress = GuestAddress(0x472);
 pub(crate) const GDT: GuestAddress = GuestAddress(0x500);
@@ -42,7 +45,7 @@ pub(crate) fn ram_ranges(size: u64) -> impl Iterator<Item = (GuestAddress, u64)>
         .filter(|&(_, len)| len > 0)
 }
 
-/// The window and interrupt of each virtio device, in order.
+/// The window and interrupt of each virtio device, in order. When the pins run out, they are shared.
 pub(crate) fn virtio_slots() -> impl Iterator<Item = (u64, u8)> {
-    (0..).map(|index| VIRTIO_WINDOWS + index * caged_devices::WINDOW_SIZE).zip(VIRTIO_IRQS)
+    (0..).map(|index| VIRTIO_WINDOWS + index * caged_devices::WINDOW_SIZE).zip(VIRTIO_IRQS.cycle())
 }

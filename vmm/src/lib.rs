@@ -1,7 +1,8 @@
 //! A microVM monitor for x86-64 Linux guests that runs inside your process.
 //!
-//! A [`Vm`] boots a kernel directly, with a serial console and virtio block, network, vsock and
-//! entropy devices. It is a few threads, each under a seccomp filter, and it takes open files, never paths.
+//! A [`Vm`] boots a kernel directly, with a serial console and virtio devices, and can be saved
+//! and restored any number of times. It is a few threads, each under a seccomp filter, and it takes
+//! open files, never paths.
 //! Whatever a guest does ends that VM at most: the library never exits the process.
 //!
 //! ```no_run
@@ -30,6 +31,7 @@
 
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
+mod attachments;
 mod boot;
 mod builder;
 mod bus;
@@ -42,8 +44,11 @@ mod layout;
 mod machine;
 mod mapping;
 mod probe;
+mod ram;
+mod restorer;
 mod seccomp;
 mod signals;
+mod snapshot;
 mod threads;
 mod vcpu;
 mod vm;
@@ -54,4 +59,6 @@ pub use disk::Disk;
 pub use error::Error;
 pub use exit::Exit;
 pub use probe::{KvmUnavailable, probe};
+pub use restorer::VmRestorer;
+pub use snapshot::{Save, check_snapshot, merge_snapshots};
 pub use vm::Vm;

@@ -4,54 +4,121 @@
 //! registering an in-kernel device makes slow on recent hosts. So RAM comes first, then the
 //! interrupt controllers, then the vCPUs (a hidden slot on Intel), and the ioeventfds last.
 
-use caged_devices::{Memory, QUEUE_NOTIFY_OFFSET, Transport};
+use std::sync::Arc;
+
+use caged_devices::{QUEUE_NOTIFY_OFFSET, Transport};
 use kvm_bindings::{
-    KVM_CAP_PMU_CAPABILITY, KVM_MAX_CPUID_ENTRIES, KVM_PMU_CAP_DISABLE, kvm_enable_cap,
+    KVM_CAP_PMU_CAPABILITY, KVM_IRQCHIP_IOAPIC, KVM_IRQCHIP_PIC_MASTER, KVM_IRQCHIP_PIC_SLAVE,
+    KVM_MEM_LOG_DIRTY_PAGES, KVM_PMU_CAP_DISABLE, kvm_clock_data, kvm_enable_cap, kvm_irqchip,
 };
 use kvm_ioctls::{IoEventAddress, Kvm, NoDatamatch, VmFd};
+use serde::{Deserialize, Serialize};
 use vm_memory::GuestAddress;
 use vmm_sys_util::eventfd::EventFd;
 
 use crate::error::Context;
-use crate::mapping::Ram;
-use crate::vcpu::Vcpu;
-use crate::{Error, layout};
+use crate::ram::{PageSet, Ram};
+use crate::vcpu::{self, Processor, Vcpu, VcpuState};
+use crate::{Error, layout, probe};
 
 const CREATE_ATTEMPTS: usize = 5;
+const IRQCHIPS: [u32; 3] = [KVM_IRQCHIP_PIC_MASTER, KVM_IRQCHIP_PIC_SLAVE, KVM_IRQCHIP_IOAPIC];
 
 pub(crate) struct Machine {
+    vcpus: Vec<Arc<Vcpu>>,
     /// Dropped before the RAM, so that KVM does not follow the unmapping page by page.
     vm: VmFd,
     ram: Ram,
+    processor: Processor,
+}
+
+/// All that KVM holds of a paused VM.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct MachineState {
+    pub(crate) processor: Processor,
+    pub(crate) vcpus: Vec<VcpuState>,
+    irqchips: Vec<kvm_irqchip>,
+    clock_ns: u64,
 }
 
 impl Machine {
+    /// The first vCPU starts at `entry`, and the others wait for it to wake them.
+    pub(crate) fn power_on(ram: Ram, vcpus: u8, entry: GuestAddress) -> Result<Self, Error> {
+        let kvm = probe::open()?;
+        let machine = Self::new(&kvm, ram, 0, Processor::of_host(&kvm)?, vcpus)?;
+        for (index, vcpu) in machine.vcpus.iter().enumerate() {
+            vcpu.power_on((index == 0).then_some(entry))?;
+        }
+        Ok(machine)
+    }
+
+    /// `ram` must have its content, because KVM writes to it here. Writes are logged from the start.
+    pub(crate) fn restore(kvm: &Kvm, ram: Ram, state: &MachineState) -> Result<Self, Error> {
+        let vcpus = u8::try_from(state.vcpus.len()).unwrap_or(u8::MAX);
+        let machine = Self::new(kvm, ram, KVM_MEM_LOG_DIRTY_PAGES, state.processor.clone(), vcpus)?;
+        vcpu::restore_all(&machine.vcpus, &state.vcpus)?;
+        // With no flags, KVM does not add the time that has passed since the save.
+        let clock = kvm_clock_data { clock: state.clock_ns, ..Default::default() };
+        machine.vm.set_clock(&clock).to("restore the clock")?;
+        for chip in &state.irqchips {
+            machine.vm.set_irqchip(chip).to("restore an interrupt controller")?;
+        }
+        Ok(machine)
+    }
+
     /// There is no PIT: a guest with kvmclock and a TSC-deadline timer does not use one.
-    pub(crate) fn new(kvm: &Kvm, ram: Ram) -> Result<Self, Error> {
+    fn new(
+        kvm: &Kvm,
+        ram: Ram,
+        slot_flags: u32,
+        processor: Processor,
+        vcpus: u8,
+    ) -> Result<Self, Error> {
         let vm = create_vm(kvm).to("create a KVM VM")?;
         vm.set_tss_address(layout::TSS).to("place the task state segment")?;
-        ram.lend_to(&vm).to("give the guest its memory")?;
+        ram.lend_to(&vm, slot_flags).to("give the guest its memory")?;
         vm.create_irq_chip().to("create the interrupt controllers")?;
         let mut no_counters = kvm_enable_cap { cap: KVM_CAP_PMU_CAPABILITY, ..Default::default() };
         no_counters.args[0] = KVM_PMU_CAP_DISABLE.into();
         // Before Linux 5.18, or with the PMU off already, this fails and CPUID alone hides it.
         let _ = vm.enable_cap(&no_counters);
-        Ok(Self { vm, ram })
+        let vcpus = (0..vcpus).map(|index| Vcpu::new(&vm, &processor, index, vcpus).map(Arc::new));
+        Ok(Self { vcpus: vcpus.collect::<Result<_, _>>()?, vm, ram, processor })
     }
 
-    pub(crate) fn memory(&self) -> &Memory {
-        self.ram.memory()
+    pub(crate) fn ram(&self) -> &Ram {
+        &self.ram
     }
 
-    /// The first vCPU starts at `entry`, and the others wait for it to wake them.
-    pub(crate) fn create_vcpus(
-        &self,
-        kvm: &Kvm,
-        count: u8,
-        entry: GuestAddress,
-    ) -> Result<Vec<Vcpu>, Error> {
-        let supported = kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES).to("read KVM's CPUID")?;
-        (0..count).map(|index| Vcpu::new(&self.vm, &supported, index, count, entry)).collect()
+    pub(crate) fn vcpus(&self) -> &[Arc<Vcpu>] {
+        &self.vcpus
+    }
+
+    /// The vCPUs and the devices must be paused.
+    pub(crate) fn save(&self) -> Result<MachineState, Error> {
+        let vcpus = self.vcpus.iter().map(|vcpu| vcpu.save(&self.processor));
+        let vcpus = vcpus.collect::<Result<_, _>>().to("save a vCPU")?;
+        let mut irqchips = IRQCHIPS.map(|chip_id| kvm_irqchip { chip_id, ..Default::default() });
+        for chip in &mut irqchips {
+            self.vm.get_irqchip(chip).to("save an interrupt controller")?;
+        }
+        let clock_ns = self.vm.get_clock().to("save the clock")?.clock;
+        Ok(MachineState {
+            processor: self.processor.clone(),
+            vcpus,
+            irqchips: irqchips.into(),
+            clock_ns,
+        })
+    }
+
+    /// From now on KVM logs the guest's writes, for which it gives up huge pages.
+    pub(crate) fn log_writes(&self) -> Result<(), Error> {
+        self.ram.lend_to(&self.vm, KVM_MEM_LOG_DIRTY_PAGES).to("start logging the guest's writes")
+    }
+
+    /// Moves the pages that guest and devices have written from their logs into `written`.
+    pub(crate) fn collect_writes(&self, written: &mut PageSet) -> Result<(), Error> {
+        self.ram.collect_writes(&self.vm, written).to("read the log of the guest's writes")
     }
 
     pub(crate) fn connect_interrupt(&self, line: &EventFd, irq: u8) -> Result<(), Error> {

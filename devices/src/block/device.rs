@@ -35,6 +35,11 @@ impl Block {
         Self { disk, write_through: true }
     }
 
+    /// The disk, for changing its layers while the device is stopped.
+    pub fn disk(&mut self) -> &mut Disk {
+        &mut self.disk
+    }
+
     /// Returns how many bytes of data went to the guest.
     fn execute(&mut self, request: Request) -> io::Result<u64> {
         match request {

@@ -2,11 +2,13 @@
 
 use std::fs::File;
 use std::io;
+use std::mem;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::{OFlags, fcntl_getfl};
 use vm_memory::VolatileSlice;
+use vm_memory::bitmap::BitmapSlice;
 
 use super::SECTOR;
 use super::layer::{Content, Layer};
@@ -30,6 +32,10 @@ pub enum DiskError {
     TooLarge,
     #[error("the live layer must be open for reading and writing, and not for appending")]
     NotWritable,
+    #[error("the file for a new disk layer is not empty: give a new file")]
+    NotEmpty,
+    #[error("a read-only disk has no layers: name a layered one")]
+    NotLayered,
     #[error("a disk layer is in use by another VM: stop that VM, or give this one its own layer")]
     InUse,
     #[error("a file given as a disk layer is not one: a new live layer must be an empty file")]
@@ -73,12 +79,34 @@ impl Disk {
         if size > MAX_LAYERED_SIZE {
             return Err(DiskError::TooLarge);
         }
-        if open_flags(&live)? & (OFlags::RWMODE | OFlags::APPEND) != OFlags::RDWR {
-            return Err(DiskError::NotWritable);
-        }
-        let frozen = frozen.into_iter().map(|file| Layer::frozen(file, size));
-        let frozen = frozen.collect::<Result<_, _>>()?;
+        check_writable(&live)?;
+        let frozen = open_frozen(frozen, size)?;
         Ok(Self { size, base, frozen, live: Some(Layer::live(live, size)?) })
+    }
+
+    /// Makes the live layer the newest frozen one, without a sync, and the empty `next` live.
+    pub fn freeze(&mut self, next: File) -> Result<(), DiskError> {
+        let live = self.live.as_mut().ok_or(DiskError::NotLayered)?;
+        check_writable(&next)?;
+        check_empty(&next)?;
+        let next = Layer::live(next, self.size)?;
+        live.freeze()?;
+        self.frozen.push(mem::replace(live, next));
+        Ok(())
+    }
+
+    /// Swaps all frozen layers for others that read the same.
+    pub fn replace_frozen(&mut self, frozen: Vec<File>) -> Result<(), DiskError> {
+        if !self.is_writable() {
+            return Err(DiskError::NotLayered);
+        }
+        self.frozen = open_frozen(frozen, self.size)?;
+        Ok(())
+    }
+
+    /// Oldest first.
+    pub(super) fn frozen(&self) -> &[Layer] {
+        &self.frozen
     }
 
     pub(super) fn size(&self) -> u64 {
@@ -89,7 +117,11 @@ impl Disk {
         self.live.is_some()
     }
 
-    pub(super) fn read(&self, mut offset: u64, mut into: Buffers) -> io::Result<()> {
+    pub(super) fn read(
+        &self,
+        mut offset: u64,
+        mut into: Buffers<impl BitmapSlice>,
+    ) -> io::Result<()> {
         while !into.is_empty() {
             let run = self.run_at(offset, into.len());
             let part = into.take(run.len);
@@ -102,7 +134,11 @@ impl Disk {
         Ok(())
     }
 
-    pub(super) fn write(&mut self, mut offset: u64, mut from: Buffers) -> io::Result<()> {
+    pub(super) fn write(
+        &mut self,
+        mut offset: u64,
+        mut from: Buffers<impl BitmapSlice>,
+    ) -> io::Result<()> {
         let end = offset.saturating_add(from.len());
         for edge in [offset, end] {
             if !edge.is_multiple_of(BLOCK) && !from.is_empty() {
@@ -153,11 +189,17 @@ impl Disk {
     }
 
     pub(super) fn flush(&mut self) -> io::Result<()> {
+        self.frozen.iter_mut().try_for_each(Layer::settle)?;
         self.live.as_mut().map_or(Ok(()), Layer::flush)
     }
 
     pub(super) fn close(&mut self) -> io::Result<()> {
-        self.live.take().map_or(Ok(()), |mut live| live.close())
+        let Some(mut live) = self.live.take() else { return Ok(()) };
+        let settled = match live.has_name() {
+            Ok(false) => Ok(()),
+            _ => self.frozen.iter_mut().try_for_each(Layer::settle),
+        };
+        live.close().and(settled)
     }
 
     pub(super) fn live(&mut self) -> io::Result<&mut Layer> {
@@ -219,6 +261,19 @@ fn block_end(offset: u64) -> u64 {
 
 fn open_flags(file: &File) -> io::Result<OFlags> {
     Ok(fcntl_getfl(file)?)
+}
+
+fn open_frozen(files: Vec<File>, disk_size: u64) -> Result<Vec<Layer>, DiskError> {
+    files.into_iter().map(|file| Layer::frozen(file, disk_size)).collect()
+}
+
+fn check_writable(live: &File) -> Result<(), DiskError> {
+    let is_writable = open_flags(live)? & (OFlags::RWMODE | OFlags::APPEND) == OFlags::RDWR;
+    if is_writable { Ok(()) } else { Err(DiskError::NotWritable) }
+}
+
+pub(super) fn check_empty(file: &File) -> Result<(), DiskError> {
+    if file.metadata()?.len() == 0 { Ok(()) } else { Err(DiskError::NotEmpty) }
 }
 
 fn image_size(image: &File, unit: u64) -> Result<u64, DiskError> {

@@ -43,6 +43,8 @@ pub(super) struct Layer {
     unlisted: BTreeSet<usize>,
     /// After a failed sync the host may have dropped the data, and a retry would not say so.
     sync_failed: bool,
+    /// The layer is frozen, and known to be durable.
+    settled: bool,
 }
 
 impl Layer {
@@ -85,7 +87,15 @@ impl Layer {
         let free_page =
             check_pages(&directory, first_free_page(disk_size), file.metadata()?.len())?;
         let (changed, unlisted) = Default::default();
-        Ok(Self { file, directory, free_page, changed, unlisted, sync_failed: false })
+        Ok(Self {
+            file,
+            directory,
+            free_page,
+            changed,
+            unlisted,
+            sync_failed: false,
+            settled: false,
+        })
     }
 
     pub(super) fn file(&self) -> &File {
@@ -149,13 +159,44 @@ impl Layer {
         self.save(Self::sync)
     }
 
+    /// Ends the writing, so that others can open the file as frozen. Nothing is synced.
+    pub(super) fn freeze(&mut self) -> io::Result<()> {
+        self.save(|_| Ok(()))?;
+        // This turns our exclusive lock into a shared one. Without locks there is none to turn.
+        let _ = self.file.try_lock_shared();
+        Ok(())
+    }
+
+    /// Makes a frozen layer durable, once. Whichever VM froze it may not have done so yet.
+    pub(super) fn settle(&mut self) -> io::Result<()> {
+        if self.settled {
+            return Ok(());
+        }
+        match self.sync() {
+            // A file system that is never written may not know what a sync is.
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::EROFS)) => {}
+            result => result?,
+        }
+        self.settled = true;
+        Ok(())
+    }
+
+    /// No crash can be seen in a file that has no name, so its owner need not wait for a sync.
+    pub(super) fn has_name(&self) -> io::Result<bool> {
+        Ok(fstat(&self.file)?.st_nlink > 0)
+    }
+
+    /// The indices of the tables that the layer has.
+    pub(super) fn table_indices(&self) -> impl Iterator<Item = u64> {
+        (0..).zip(&self.directory).filter_map(|(index, table)| table.as_ref().map(|_| index))
+    }
+
     /// Leaves a file that can be opened again, live or frozen.
     pub(super) fn close(&mut self) -> io::Result<()> {
-        let saved = match fstat(&self.file)?.st_nlink {
+        let saved = match self.has_name()? {
             _ if self.changed.is_empty() => Ok(()),
-            // No crash can be seen in a file that has no name, so its owner need not wait.
-            0 => self.save(|_| Ok(())),
-            _ => self.flush(),
+            false => self.save(|_| Ok(())),
+            true => self.flush(),
         };
         // Closing is not enough if the owner kept a duplicate. Without locks there is none to lift.
         let _ = self.file.unlock();

@@ -6,6 +6,7 @@
 mod device;
 mod disk;
 mod layer;
+mod merge;
 mod request;
 mod table;
 #[cfg(test)]

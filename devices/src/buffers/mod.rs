@@ -3,29 +3,39 @@
 mod vectored;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use vm_memory::VolatileSlice;
+use vm_memory::bitmap::{AtomicBitmap, BitmapSlice, RefSlice};
 
 /// Pieces of guest memory that are consumed from either end.
 ///
 /// A driver may cut a message into descriptors anywhere, so devices count bytes, never pieces.
 /// Unlike the reader and writer of `virtio-queue`, this goes to the host in one vectored call.
-#[derive(Clone, Debug, Default)]
-pub struct Buffers<'m> {
-    pieces: VecDeque<VolatileSlice<'m>>,
+/// Whatever is written to it is marked in the bitmap `B`.
+#[derive(Clone, Debug)]
+pub struct Buffers<'m, B = RefSlice<'m, AtomicBitmap>> {
+    pieces: VecDeque<VolatileSlice<'m, B>>,
     len: u64,
 }
 
-impl<'m> From<VolatileSlice<'m>> for Buffers<'m> {
-    fn from(piece: VolatileSlice<'m>) -> Self {
+impl<B> Default for Buffers<'_, B> {
+    fn default() -> Self {
+        Self { pieces: VecDeque::new(), len: 0 }
+    }
+}
+
+impl<'m, B: BitmapSlice> From<VolatileSlice<'m, B>> for Buffers<'m, B> {
+    fn from(piece: VolatileSlice<'m, B>) -> Self {
         let mut buffers = Self::default();
         buffers.push(piece);
         buffers
     }
 }
 
-impl<'m> Buffers<'m> {
-    pub(crate) fn push(&mut self, piece: VolatileSlice<'m>) {
+impl<'m, B: BitmapSlice> Buffers<'m, B> {
+    /// Adds `piece` at the end.
+    pub fn push(&mut self, piece: VolatileSlice<'m, B>) {
         if !piece.is_empty() {
             self.len = self.len.saturating_add(piece.len() as u64);
             self.pieces.push_back(piece);
@@ -84,14 +94,32 @@ impl<'m> Buffers<'m> {
         }
     }
 
-    pub(crate) fn fill_with_zeroes(mut self) {
+    /// Overwrites all of the buffers.
+    pub fn fill_with_zeroes(mut self) {
         while !self.is_empty() {
             self.write(&[0; 4096]);
         }
     }
 
+    /// Where each piece lies in this process.
+    pub(crate) fn host_ranges(&self) -> impl Iterator<Item = Range<usize>> {
+        self.pieces.iter().map(|piece| {
+            let start = piece.ptr_guard().as_ptr().addr();
+            start..start.saturating_add(piece.len())
+        })
+    }
+
+    /// Marks the first `len` bytes, for a write that goes through raw pointers.
+    fn mark_written(&self, len: u64) {
+        let mut left = usize::try_from(len).unwrap_or(usize::MAX);
+        for piece in &self.pieces {
+            piece.bitmap().mark_dirty(0, left.min(piece.len()));
+            left = left.saturating_sub(piece.len());
+        }
+    }
+
     /// Consumes a contiguous piece of 1 to `limit` bytes.
-    fn next_piece(&mut self, limit: u64) -> Option<VolatileSlice<'m>> {
+    fn next_piece(&mut self, limit: u64) -> Option<VolatileSlice<'m, B>> {
         if limit == 0 {
             return None;
         }

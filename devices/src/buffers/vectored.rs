@@ -7,12 +7,17 @@ use std::io;
 use std::os::fd::AsRawFd;
 
 use libc::{c_int, iovec, msghdr, off_t};
+use vm_memory::bitmap::BitmapSlice;
 
 use super::Buffers;
 
-impl Buffers<'_> {
+/// The most vectors that Linux takes in one call.
+const MAX_VECTORS: usize = libc::UIO_MAXIOV as usize;
+
+impl<B: BitmapSlice> Buffers<'_, B> {
     /// Fills the buffers from `file` at `offset`, leaving the file's own position alone.
     pub fn read_from_file(self, file: &File, offset: u64) -> io::Result<()> {
+        self.mark_written(self.len);
         self.transfer_all(offset, |vectors, count, offset| {
             // SAFETY: `vectors` holds `count` ranges of mapped memory that no reference points to.
             unsafe { libc::preadv(file.as_raw_fd(), vectors, count, offset) }
@@ -20,7 +25,7 @@ impl Buffers<'_> {
     }
 
     /// Writes all of the buffers to `file` at `offset`.
-    pub(crate) fn write_to_file(self, file: &File, offset: u64) -> io::Result<()> {
+    pub fn write_to_file(self, file: &File, offset: u64) -> io::Result<()> {
         self.transfer_all(offset, |vectors, count, offset| {
             // SAFETY: `vectors` holds `count` ranges of mapped memory, which are only read.
             unsafe { libc::pwritev(file.as_raw_fd(), vectors, count, offset) }
@@ -33,6 +38,7 @@ impl Buffers<'_> {
         let mut message = message(&mut vectors);
         // SAFETY: `message` names only `vectors`: ranges of mapped memory that no reference points to.
         moved(unsafe { libc::recvmsg(socket.as_raw_fd(), &mut message, libc::MSG_DONTWAIT) })
+            .inspect(|&len| self.mark_written(len))
     }
 
     /// Sends as much as `socket` takes without blocking.
@@ -70,6 +76,7 @@ impl Buffers<'_> {
     fn vectors(&self) -> Vec<iovec> {
         self.pieces
             .iter()
+            .take(MAX_VECTORS)
             .map(|piece| iovec {
                 iov_base: piece.ptr_guard_mut().as_ptr().cast(),
                 iov_len: piece.len(),

@@ -1,5 +1,8 @@
 //! The virtio-mmio transport, version 2 (virtio 1.2, section 4.2).
 
+mod state;
+
+use std::any::Any;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
@@ -14,6 +17,7 @@ use virtio_bindings::virtio_ring::{VIRTIO_RING_F_EVENT_IDX, VIRTIO_RING_F_INDIRE
 use virtio_queue::QueueState;
 use vmm_sys_util::eventfd::EventFd;
 
+pub use self::state::{Mismatch, TransportState};
 use crate::backend::{Backend, Handover};
 use crate::{Busy, Device, DeviceFault, Fault, Identity, Memory};
 
@@ -57,7 +61,7 @@ struct Registers {
 
 impl Transport {
     /// Puts `device` behind a transport. It does nothing until a [`Worker`](crate::Worker) runs.
-    pub fn new(device: impl Device + 'static, memory: Memory) -> io::Result<Self> {
+    pub fn new(device: impl Device, memory: Memory) -> io::Result<Self> {
         let mut identity = device.identity();
         identity.features |= COMMON_FEATURES;
         Ok(Self {
@@ -89,6 +93,11 @@ impl Transport {
     pub fn resume(&self) -> Result<(), DeviceFault> {
         let Some(handover) = self.registers().paused.take() else { return Ok(()) };
         self.backend.start(handover).map_err(|fault| self.backend.blame(fault))
+    }
+
+    /// Lends the device out between two turns. Returns `None` if it is closed, or is not a `D`.
+    pub fn with_device<D: Device, T>(&self, work: impl FnOnce(&mut D) -> T) -> Option<T> {
+        self.backend.with_device(|device| (device as &mut dyn Any).downcast_mut().map(work))?
     }
 
     /// Serves a read at `offset` in the device's window.

@@ -4,9 +4,10 @@
 //! the global logger, which a monitor thread must not call. The checks here come first.
 
 use std::mem;
+use std::sync::atomic::{Ordering, fence};
 
 use virtio_queue::{DescriptorChain, QueueOwnedT, QueueState, QueueT};
-use vm_memory::{GuestAddress, GuestMemoryBackend};
+use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend};
 
 use crate::{Buffers, Fault, Memory};
 
@@ -94,6 +95,24 @@ impl Queue {
     pub(crate) fn take_interrupt(&mut self, memory: &Memory) -> Result<bool, Fault> {
         Ok(mem::take(&mut self.used_since_interrupt)
             && self.rings.needs_notification(memory).map_err(|_| RING_UNREACHABLE)?)
+    }
+
+    /// How many chains the guest has offered so far. The count wraps.
+    pub(crate) fn offered(&self, memory: &Memory) -> Result<u16, Fault> {
+        Ok(self.rings.avail_idx(memory, Ordering::Acquire).map_err(|_| RING_UNREACHABLE)?.0)
+    }
+
+    /// Whether the guest has offered `count` chains. If not, it will kick when it has, even though
+    /// earlier ones are still waiting.
+    pub(crate) fn has_offered(&self, memory: &Memory, count: u16) -> Result<bool, Fault> {
+        // Virtio 1.2, section 2.7.8: `avail_event` follows the used ring's entries.
+        let offset = u64::from(self.rings.size()).saturating_mul(8).saturating_add(4);
+        let avail_event = GuestAddress(self.rings.used_ring().saturating_add(offset));
+        memory
+            .store(count.wrapping_sub(1).to_le(), avail_event, Ordering::Relaxed)
+            .map_err(|_| RING_UNREACHABLE)?;
+        fence(Ordering::SeqCst);
+        Ok(self.offered(memory)?.wrapping_sub(count).cast_signed() >= 0)
     }
 
     fn next_available<'m>(

@@ -7,7 +7,9 @@ use virtio_bindings::virtio_ids::VIRTIO_ID_VSOCK;
 
 use super::connection::{Connection, Ports};
 use super::packet::{GUEST_CID, HEADER_LEN, HOST_CID, Header, TYPE_STREAM, op};
+use super::reset::TransportReset;
 use super::stream::Stream;
+use crate::fields::Fields;
 use crate::{Buffers, Device, Fault, Identity, Memory, Progress, Queue, queue};
 
 const MAX_CONNECTIONS: usize = 1024;
@@ -27,6 +29,7 @@ pub struct Vsock {
     connections: VecDeque<Connection>,
     /// Resets for packets that belong to no connection.
     refusals: VecDeque<Header>,
+    transport_reset: TransportReset,
 }
 
 /// Connects to ports in the guest, from any thread.
@@ -47,8 +50,10 @@ impl Vsock {
     pub fn new(accept: BTreeMap<u32, UnixStream>) -> (Self, Dialler) {
         let waiting = accept.into_iter().map(|(port, end)| (port, Stream::new(end))).collect();
         let (sender, dialled) = mpsc::channel();
-        let (connections, refusals) = Default::default();
-        (Self { waiting, dialled, dial_count: 0, connections, refusals }, Dialler(sender))
+        let (connections, refusals, transport_reset) = Default::default();
+        let device =
+            Self { waiting, dialled, dial_count: 0, connections, refusals, transport_reset };
+        (device, Dialler(sender))
     }
 
     fn take_dialled(&mut self) {
@@ -152,18 +157,36 @@ impl Device for Vsock {
     }
 
     fn serve(&mut self, memory: &Memory, queues: &mut [Queue]) -> Result<Progress, Fault> {
-        let [to_guest, from_guest, _events] = queues else { return Ok(Progress::Idle) };
+        let [to_guest, from_guest, events] = queues else { return Ok(Progress::Idle) };
         self.take_dialled();
         let taking = self.take_packets(memory, from_guest)?;
         self.connections.iter_mut().for_each(Connection::flush);
-        let giving = self.give_packets(memory, to_guest)?;
+        let giving = if self.transport_reset.is_over(memory, events)? {
+            self.give_packets(memory, to_guest)?
+        } else {
+            Progress::Idle
+        };
         let can_take_more = taking == Progress::More && self.refusals.len() < MAX_REFUSALS;
         Ok(if can_take_more { Progress::More } else { giving })
     }
 
     fn reset(&mut self) {
         self.refusals.clear();
+        self.transport_reset = TransportReset::default();
         self.connections.iter_mut().for_each(Connection::forget_guest);
+    }
+
+    /// Connections are not saved, since their streams cannot be. The count is, so that a new one
+    /// does not get the ports of one that the guest has not closed yet.
+    fn save(&self) -> Vec<u8> {
+        [self.dial_count.to_le_bytes().to_vec(), self.transport_reset.save()].concat()
+    }
+
+    fn restore(&mut self, state: &[u8]) -> Option<()> {
+        let mut fields = Fields(state);
+        self.dial_count = fields.u16()?;
+        self.transport_reset = TransportReset::after_restore(fields.u16());
+        fields.0.is_empty().then_some(())
     }
 
     fn watch(&mut self, ops: &mut EventOps) -> Result<(), Fault> {

@@ -10,6 +10,7 @@
 mod connection;
 mod device;
 mod packet;
+mod reset;
 mod stream;
 #[cfg(test)]
 mod tests;

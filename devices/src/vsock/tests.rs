@@ -327,3 +327,28 @@ proptest! {
         prop_assert_eq!(guest.read(), b"pong");
     }
 }
+
+#[test]
+fn a_restored_guest_gets_a_reset_and_no_packet_until_it_has_handled_that() {
+    const EVENTS: u16 = 2;
+    let (mut guest, _first_host) = Guest::connected();
+    (0..8).for_each(|_| guest.driver.offer(EVENTS, &[Part::In(4)]));
+    assert_eq!(guest.driver.take(EVENTS), None);
+    let restore = |guest: &mut Guest| {
+        let (host, device) = pair();
+        guest.driver.restore(Vsock::new(BTreeMap::from([(PORT, device)])).0);
+        host
+    };
+    restore(&mut guest);
+    assert_eq!(guest.driver.take(EVENTS), Some((4, vec![0; 4])));
+
+    // Saved again before it has handled the first, the guest has two to handle.
+    let _host = restore(&mut guest);
+    guest.say(op::REQUEST, 0);
+    guest.driver.offer(EVENTS, &[Part::In(4)]);
+    assert_eq!(guest.driver.take(EVENTS), Some((4, vec![0; 4])));
+    assert!(guest.ops().is_empty());
+    guest.driver.offer(EVENTS, &[Part::In(4)]);
+    assert_eq!(guest.ops(), [op::RESPONSE]);
+    assert_eq!(guest.driver.take(EVENTS), None);
+}

@@ -37,8 +37,7 @@ struct Core {
     is_amd: bool,
 }
 
-pub(super) fn for_vcpu(supported: &CpuId, index: u8, count: u8) -> io::Result<CpuId> {
-    let supported = supported.as_slice();
+pub(super) fn for_vcpu(supported: &[Entry], index: u8, count: u8) -> io::Result<CpuId> {
     let is_amd = supported.iter().any(|e| e.function == 0 && AMD_VENDORS.contains(&e.ebx));
     let core = Core { id: index.into(), count: count.into(), is_amd };
     let mut entries = Vec::new();
@@ -53,7 +52,7 @@ pub(super) fn for_vcpu(supported: &CpuId, index: u8, count: u8) -> io::Result<Cp
 }
 
 /// Hides nested virtualization, performance counters and ways to idle without leaving the guest.
-fn hide_features(mut entry: Entry) -> Entry {
+pub(super) fn hide_features(mut entry: Entry) -> Entry {
     match (entry.function, entry.index) {
         (1, _) => entry.ecx &= !(MONITOR | VMX | PERFORMANCE_CAPABILITIES),
         (7, 0) => {
@@ -127,7 +126,7 @@ mod tests {
         let entry =
             Entry { function, eax: host, ebx: host, ecx: host, edx: host, ..Entry::default() };
         let vendor = Entry { ebx: u32::from_le_bytes(*vendor), ..Entry::default() };
-        let cpuid = for_vcpu(&CpuId::from_entries(&[vendor, entry]).unwrap(), 4, 6).unwrap();
+        let cpuid = for_vcpu(&[vendor, entry], 4, 6).unwrap();
         *cpuid.as_slice().iter().find(|e| (e.function, e.index) == (function, index)).unwrap()
     }
 

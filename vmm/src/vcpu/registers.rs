@@ -3,10 +3,11 @@
 use std::io;
 
 use caged_devices::Memory;
-use kvm_bindings::{Msrs, kvm_dtable, kvm_msr_entry, kvm_regs, kvm_segment};
+use kvm_bindings::{kvm_dtable, kvm_regs, kvm_segment};
 use kvm_ioctls::VcpuFd;
 use vm_memory::{Bytes, GuestAddress, GuestMemoryError};
 
+use super::msrs;
 use crate::layout;
 
 /// The protocol fixes the selectors: flat code at 0x10 and flat data at 0x18.
@@ -44,15 +45,10 @@ pub(crate) fn write_boot_tables(memory: &Memory) -> Result<(), GuestMemoryError>
 
 /// A new vCPU's system-call MSRs are zero already, and KVM lines up the TSCs as it makes them.
 pub(super) fn set_msrs(vcpu: &VcpuFd) -> io::Result<()> {
-    let entries =
-        [(MSR_MISC_ENABLE, FAST_STRINGS), (MSR_MTRR_DEFAULT_TYPE, MTRR_ENABLED_WRITE_BACK)]
-            .map(|(index, data)| kvm_msr_entry { index, data, ..Default::default() });
-    // KVM stops at the first that it refuses, and returns a count instead of an error.
-    let accepted = vcpu.set_msrs(&Msrs::from_entries(&entries).map_err(io::Error::other)?)?;
-    match entries.get(accepted) {
-        Some(refused) => Err(io::Error::other(format!("KVM refused MSR {:#x}", refused.index))),
-        None => Ok(()),
-    }
+    msrs::write(
+        vcpu,
+        &[(MSR_MISC_ENABLE, FAST_STRINGS), (MSR_MTRR_DEFAULT_TYPE, MTRR_ENABLED_WRITE_BACK)],
+    )
 }
 
 pub(super) fn enter_long_mode(vcpu: &VcpuFd, entry: GuestAddress) -> io::Result<()> {

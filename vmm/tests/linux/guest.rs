@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use caged_vmm::{Vm, VmBuilder};
+use caged_vmm::{Vm, VmBuilder, VmRestorer};
 
 /// Only a hang takes this long, even under an emulator.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -53,6 +53,11 @@ impl Guest {
         let initramfs = file_with(&caged_images::initramfs(caged_test_guest::INIT));
         let vm = builder.initramfs(initramfs).vsock_accept(CONTROL_PORT, theirs).boot().unwrap();
         Self { vm, control }
+    }
+
+    pub fn restore(restorer: VmRestorer) -> Self {
+        let (control, theirs) = stream_pair();
+        Self { vm: restorer.vsock_accept(CONTROL_PORT, theirs).restore().unwrap(), control }
     }
 
     pub fn send(&self, command: &str) {

@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod guest;
+mod snapshots;
 
 use std::fs::File;
 use std::io::{Read, Write};

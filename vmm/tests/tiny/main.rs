@@ -4,6 +4,7 @@
 
 mod programs;
 mod refusals;
+mod snapshots;
 
 use std::io::{Read, Seek};
 use std::os::unix::net::UnixStream;
@@ -76,7 +77,8 @@ fn both_kernel_formats_get_their_command_line_and_initramfs() {
         let builder = Vm::builder(kernel.try_clone().unwrap()).kernel_args("-- last");
         let vm = builder.initramfs(initramfs.try_clone().unwrap()).boot().unwrap();
         assert_eq!(exit_of(&vm), Exit::Reboot);
-        let devices = "virtio_mmio.device=4K@0xd0000000:5 virtio_mmio.device=4K@0xd0001000:6";
+        let devices = "virtio_mmio.device=4K@0xd0000000:5 virtio_mmio.device=4K@0xd0001000:6 \
+                       virtio_mmio.device=4K@0xd0002000:7";
         let expected = format!("{DEFAULT_KERNEL_ARGS} {devices} -- last\0archive");
         assert_eq!(String::from_utf8(vm.console()).unwrap(), expected);
         assert_eq!([kernel, initramfs].map(|mut file| file.stream_position().unwrap()), positions);

@@ -52,6 +52,16 @@ programs! {
         "2: mov dx, 0x3ff", "out dx, al", "xor eax, eax", "in al, dx",
         "mov dx, 0x3f8", "out dx, al", "inc eax", "jmp 2b",
     ];
+    /// Counts up on the console, keeping count of its rounds in each of 64 scattered pages.
+    /// If a page has lost a write, it repeats itself instead.
+    COUNT_IN_MEMORY: [
+        "mov dx, 0x3f8", "mov ecx, 0",
+        "2: mov ebx, ecx", "and ebx, 63", "shl ebx, 13",
+        "mov eax, [rbx + 0x200000]", "add dword ptr [rbx + 0x200000], 64",
+        "shr ebx, 13", "add eax, ebx", "cmp eax, ecx", "jne 3f",
+        "out dx, al", "inc ecx", "jmp 2b",
+        "3: out dx, al", "out dx, al", "jmp 3b",
+    ];
     /// Starts the first virtio device with a descriptor that is its own successor.
     LOOPING_CHAIN: [
         // Map the device's window: a page directory for the fourth GiB, with one huge page.

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::LazyLock;
 
@@ -74,6 +75,31 @@ fn changes() -> impl Strategy<Value = Vec<Change>> {
 
 proptest! {
     #![proptest_config(seeded(128))]
+
+    #[test]
+    fn a_disk_in_use_can_be_frozen_forked_and_merged(
+        lives in prop::collection::vec((changes(), any::<bool>()), 1..5),
+    ) {
+        let (mut model, mut frozen, mut live) = (pattern(0, WINDOW), Vec::new(), file_with(&[]));
+        let mut disk = open(&frozen, &live).unwrap();
+        for (changes, merge) in lives {
+            changes.iter().for_each(|change| apply(change, &mut disk, &mut model));
+            prop_assert!(matches!(disk.freeze(share(&live)), Err(DiskError::NotEmpty)));
+            frozen.push(std::mem::replace(&mut live, file_with(&[])));
+            disk.freeze(share(&live)).unwrap();
+            if merge {
+                let merged = file_with(&[]);
+                Disk::merge(&BASE, &frozen, &merged).unwrap();
+                disk.replace_frozen(vec![share(&merged)]).unwrap();
+                frozen = vec![merged];
+            }
+            // Opened anew, so that the locks are not the disk's own.
+            let reopen = |file: &File| File::open(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap();
+            let fork = open(&frozen.iter().map(reopen).collect::<Vec<_>>(), &file_with(&[])).unwrap();
+            prop_assert!(read(&fork, 0..WINDOW) == model);
+            prop_assert!(read(&disk, 0..WINDOW) == model);
+        }
+    }
 
     #[test]
     fn layers_read_like_one_array_when_reopened_or_frozen(

@@ -1,15 +1,19 @@
-//! Connects to the host on vsock port 1, and carries out one command per line.
+//! Connects to the host on vsock port 1, and carries out one command per line. If the
+//! connection is reset, as by a restore, it connects again.
 //!
 //! Each answer is a byte (1 for success), a 32-bit length, and the result or the error's text.
 //! Connections to port 7 get back what they send.
 
+mod held;
 mod sys;
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::thread;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use held::Held;
 
 fn main() -> io::Result<()> {
     let mut host = sys::connect(1)?;
@@ -23,7 +27,15 @@ fn main() -> io::Result<()> {
         }
     });
 
-    let mut commands = BufReader::new(host.try_clone()?);
+    let mut held = Held::default();
+    while serve(&host, &mut held).is_err() {
+        host = sys::connect(1)?;
+    }
+    Ok(())
+}
+
+fn serve(mut host: &File, held: &mut Held) -> io::Result<()> {
+    let mut commands = BufReader::new(host);
     loop {
         let mut line = String::new();
         commands.read_line(&mut line)?;
@@ -31,7 +43,7 @@ fn main() -> io::Result<()> {
         if matches!(words[..], [] | ["exit"]) {
             return Ok(());
         }
-        let (ok, answer) = match run(&words, &mut commands) {
+        let (ok, answer) = match run(&words, &mut commands, held) {
             Ok(answer) => (1, answer),
             Err(error) => (0, error.to_string().into_bytes()),
         };
@@ -39,7 +51,7 @@ fn main() -> io::Result<()> {
     }
 }
 
-fn run(words: &[&str], input: &mut impl Read) -> io::Result<Vec<u8>> {
+fn run(words: &[&str], input: &mut impl Read, held: &mut Held) -> io::Result<Vec<u8>> {
     let number = |word: &str| word.parse::<u64>().map_err(io::Error::other);
     let open = |path| File::options().read(true).write(true).custom_flags(sys::O_SYNC).open(path);
     let mut answer = Vec::new();
@@ -68,6 +80,12 @@ fn run(words: &[&str], input: &mut impl Read) -> io::Result<Vec<u8>> {
             answer = now.as_micros().to_string().into_bytes();
         }
         ["connect", port] => drop(sys::connect(number(port)? as u32)?),
+        ["fill", mib, mark] => held.fill(number(mib)? as usize, number(mark)?),
+        ["marks"] => answer = held.marks().into_bytes(),
+        ["keep-open", path] => held.file = Some(File::open(path)?),
+        ["sleeper", millis] => held.start_sleeper(Duration::from_millis(number(millis)?)),
+        ["hold-vector"] => held.hold_vector()?,
+        ["join"] => answer = held.join().to_string().into_bytes(),
         ["reboot"] => sys::restart()?,
         _ => return Err(io::ErrorKind::Unsupported.into()),
     }

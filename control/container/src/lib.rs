@@ -40,6 +40,19 @@ pub struct Spec<'a> {
     pub limits: Limits,
     /// Whether it has an Ethernet interface. See [`check_tap`].
     pub tap: bool,
+    /// The host's folders that it sees.
+    pub mounts: &'a [Mount],
+}
+
+/// One of the host's folders, shared with a container while it runs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mount {
+    /// The folder.
+    pub host: PathBuf,
+    /// Where the container sees it.
+    pub guest: PathBuf,
+    /// Whether the container cannot change it.
+    pub read_only: bool,
 }
 
 /// A running container. Dropping it, or this process's death, kills everything inside.
@@ -53,6 +66,9 @@ impl Container {
     /// Starts the guest agent, which talks over `socket`. If the container cannot be built, the
     /// socket closes and [`Self::log`] says why.
     pub fn start(spec: &Spec<'_>, socket: UnixStream) -> Result<Self, Error> {
+        if !spec.mounts.is_empty() {
+            return Err(Error::Launcher("it cannot mount a folder yet".into()));
+        }
         let folder = files::create_layer(spec.folder)?;
         release(spec.folder)?;
         let (cgroups, unenforced) = cgroup::create(spec.name, spec.limits, spec.folder)?;

@@ -52,6 +52,7 @@ impl ContainerMachine {
             name: id,
             ids: plan.ids,
             tap: plan.tap,
+            mounts: &[],
             image: &plan.tree,
             folder: &folder.container(),
             limits: Limits { cpus: size.cpus, memory_mib: size.memory_mib, tasks: MAX_TASKS },

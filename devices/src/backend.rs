@@ -119,7 +119,7 @@ impl Backend {
             if device.serve(&self.memory, queues)? == Progress::More {
                 self.wake()?;
             }
-            let mut interrupt = false;
+            let mut interrupt = device.take_interrupt();
             for queue in queues {
                 interrupt |= queue.take_interrupt(&self.memory)?;
             }

@@ -47,6 +47,11 @@ pub trait Device: Any + Send {
     /// Takes one turn at the queues.
     fn serve(&mut self, memory: &Memory, queues: &mut [Queue]) -> Result<Progress, Fault>;
 
+    /// Whether the guest is owed an interrupt for chains that another process has completed.
+    fn take_interrupt(&mut self) -> bool {
+        false
+    }
+
     /// Forgets what the last driver did. The device has been stopped.
     fn reset(&mut self) {}
 

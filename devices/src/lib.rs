@@ -26,6 +26,7 @@ mod buffers;
 mod device;
 pub mod entropy;
 mod fields;
+pub mod fs;
 mod interrupt;
 mod mmio;
 pub mod net;

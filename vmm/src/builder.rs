@@ -115,6 +115,16 @@ impl VmBuilder {
         self
     }
 
+    /// Offers the guest a virtio-fs file system named `tag`, of 1 to 36 bytes. A VM can have 8.
+    ///
+    /// `socket` is connected to a `virtiofsd` that you run, and which gets to read and write all of
+    /// the guest's memory. Such a VM cannot be [saved](Vm::save). It ends if the daemon does, so
+    /// stop it first. [`boot`](Self::boot) waits up to 30 seconds for the daemon's first answer.
+    pub fn shared_folder(mut self, tag: impl Into<String>, socket: UnixStream) -> Self {
+        self.attachments.folders.push((tag.into(), socket));
+        self
+    }
+
     /// Starts the VM, and returns once its vCPUs run. This blocks for some milliseconds.
     ///
     /// Call [`probe`](crate::probe) first: a KVM without hardware support starts a VM, but cannot

@@ -14,6 +14,7 @@ use std::{io, mem};
 use caged_devices::Memory;
 use kvm_bindings::kvm_userspace_memory_region;
 use kvm_ioctls::VmFd;
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::mm::{self, Advice, MapFlags};
 use vm_memory::{
     GuestMemoryBackend, GuestMemoryRegion, GuestRegionMmap, MmapRegion, VolatileSlice,
@@ -27,7 +28,7 @@ pub(crate) const PAGE: usize = 4096;
 const HUGE_PAGE: usize = 2 << 20;
 const REPLACE: MapFlags = PRIVATE.union(MapFlags::FIXED);
 
-/// It is private, and takes host memory only as the guest touches it.
+/// It takes host memory only as the guest touches it.
 ///
 /// No reference ever points into it, so its content and what backs it can change at any time.
 pub(crate) struct Ram {
@@ -39,15 +40,38 @@ pub(crate) struct Ram {
 struct Space {
     mapping: Mapping,
     pages: usize,
+    /// What other processes can map, unless the RAM is private.
+    file: Option<File>,
     /// What the guest has reported free since this was last collected.
     freed: Mutex<PageSet>,
 }
 
 impl Ram {
-    pub(crate) fn new(size: u64) -> io::Result<Self> {
+    pub(crate) fn private(size: u64) -> io::Result<Self> {
+        Self::new(size, None)
+    }
+
+    /// RAM that another process can map through its [`file`](Self::file).
+    pub(crate) fn shared(size: u64) -> io::Result<Self> {
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let file = File::from(memfd_create("caged-ram", flags)?);
+        file.set_len(size)?;
+        // Or that process could cut it short, and this one would fault.
+        fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Self::new(size, Some(file))
+    }
+
+    fn new(size: u64, file: Option<File>) -> io::Result<Self> {
         let pages = usize::try_from(size).map_err(io::Error::other)? / PAGE;
         let mapping = Mapping::anonymous(pages * PAGE + HUGE_PAGE)?;
-        let space = Arc::new(Space { mapping, pages, freed: Mutex::new(PageSet::empty(pages)) });
+        let space =
+            Arc::new(Space { mapping, pages, file, freed: Mutex::new(PageSet::empty(pages)) });
+        if let Some(file) = &space.file {
+            let ((start, len), flags) =
+                (space.span(&(0..pages)), MapFlags::SHARED | MapFlags::FIXED);
+            // SAFETY: The span is ours and stays mapped, and nothing points into it yet.
+            unsafe { mm::mmap(start, len, READ_WRITE, flags, file, 0) }?;
+        }
         // A boot is mostly first touches, of which huge pages save nearly all.
         space.advise_all(Advice::LinuxHugepage)?;
 
@@ -68,6 +92,10 @@ impl Ram {
 
     pub(crate) fn memory(&self) -> &Memory {
         &self.memory
+    }
+
+    pub(crate) fn file(&self) -> Option<&File> {
+        self.space.file.as_ref()
     }
 
     pub(crate) fn pages(&self) -> usize {
@@ -208,13 +236,34 @@ impl Space {
         let offset = |address: usize| address.saturating_sub(self.start().addr());
         let pages =
             offset(addresses.start).div_ceil(PAGE)..(offset(addresses.end) / PAGE).min(self.pages);
+        // Shared pages stay in their file until a hole is punched in it.
+        let advice = if self.file.is_some() { Advice::LinuxRemove } else { Advice::LinuxDontNeed };
         // If the host refuses, as it does for locked memory, the guest just keeps the pages.
-        if !pages.is_empty() && self.advise(&pages, Advice::LinuxDontNeed).is_ok() {
+        if !pages.is_empty() && self.advise(&pages, advice).is_ok() {
             self.freed().insert(pages);
         }
     }
 
     fn freed(&self) -> MutexGuard<'_, PageSet> {
         self.freed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+
+    use super::*;
+
+    #[test]
+    fn shared_ram_cannot_be_cut_and_its_released_pages_leave_the_file() {
+        let ram = Ram::shared(4 << 20).unwrap();
+        let file = ram.file().unwrap();
+        assert_eq!(file.set_len(0).unwrap_err().kind(), io::ErrorKind::PermissionDenied);
+        ram.slice(&(0..1024)).copy_from(&vec![1_u8; 4 << 20]);
+        let start = ram.space.start().addr();
+        ram.releaser()(start..start + HUGE_PAGE);
+        assert_eq!(file.metadata().unwrap().blocks() * 512, 2 << 20);
+        assert_eq!([ram.is_zero(511), ram.is_zero(512)], [true, false]);
     }
 }

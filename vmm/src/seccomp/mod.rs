@@ -66,7 +66,7 @@ const STREAMS_AND_ENTROPY: &[libc::c_long] = &[
 pub(crate) enum Role {
     Vcpu,
     Disk,
-    /// The devices that never block: vsock, entropy, the balloon and the network.
+    /// The devices that never block, which is all but the disks.
     Io,
 }
 

@@ -74,7 +74,7 @@ impl<'a> Chain<'a> {
 
     /// New RAM with the chain's content, and the pages of it that are in use.
     pub(crate) fn map(&self) -> Result<(Ram, PageSet), Error> {
-        let ram = Ram::new((self.pages() * PAGE) as u64).to("reserve the guest's memory")?;
+        let ram = Ram::private((self.pages() * PAGE) as u64).to("reserve the guest's memory")?;
         let in_use = self.map_over(&ram)?;
         Ok((ram, in_use))
     }

@@ -37,6 +37,11 @@ pub(crate) enum Refusal {
     Stale,
     #[error("a memory snapshot needs an empty file that is not open for appending: give a new one")]
     NotEmpty,
+    #[error(
+        "a VM with a shared folder cannot save its memory, because virtiofsd holds part of its \
+         state: keep its disks instead, or boot it without the folder"
+    )]
+    SharedFolder,
 }
 
 impl From<Refusal> for Error {

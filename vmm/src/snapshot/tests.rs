@@ -24,7 +24,7 @@ struct Guest {
 
 impl Guest {
     fn new() -> Self {
-        let ram = Ram::new((PAGES * PAGE) as u64).unwrap();
+        let ram = Ram::private((PAGES * PAGE) as u64).unwrap();
         Self { ram, written: PageSet::empty(PAGES), chain: Vec::new(), latest: None }
     }
 

@@ -18,6 +18,9 @@ impl Vm {
     /// The file is not synced: do that after the resume, and then give it its name. Disks are not
     /// part of it, so [freeze](Self::freeze_disk) them in the same pause.
     pub fn save(&self, file: &File, what: Save) -> Result<(), Error> {
+        if self.machine.ram().file().is_some() {
+            return Err(Refusal::SharedFolder.into());
+        }
         let mut exclusive = self.while_paused()?;
         // RAM comes last, because KVM can write to it while the rest is read.
         let virtio = self.bus.virtio.iter().map(Transport::save).collect::<Option<_>>();

@@ -20,7 +20,8 @@ use crate::{Error, Exit, Vm, signals};
 
 impl Vm {
     pub(crate) fn boot(plan: &Plan, attachments: Attachments) -> Result<Self, Error> {
-        let ram = Ram::new(plan.ram_size).to("reserve the guest's memory")?;
+        let reserve = if attachments.folders.is_empty() { Ram::private } else { Ram::shared };
+        let ram = reserve(plan.ram_size).to("reserve the guest's memory")?;
         let entry = plan.load(ram.memory())?;
         let machine = Machine::power_on(ram, plan.vcpus, entry)?;
         let devices = attachments.attach(&machine, &ConsoleState::default())?;

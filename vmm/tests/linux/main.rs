@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod folders;
 mod guest;
 mod snapshots;
 

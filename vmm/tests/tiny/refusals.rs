@@ -46,7 +46,17 @@ fn a_bad_setting_is_named() {
     let huge = file_with(&[]);
     huge.set_len(120 << 20).unwrap();
     let (one, other) = UnixStream::pair().unwrap();
+    let with_folders = |tags: &[&str]| {
+        tags.iter().fold(builder(&HALT), |builder, &tag| {
+            builder.shared_folder(tag, UnixStream::pair().unwrap().0)
+        })
+    };
     for (builder, problem) in [
+        (with_folders(&[""]), "cannot be a folder's tag"),
+        (with_folders(&[&"x".repeat(37)]), "cannot be a folder's tag"),
+        (with_folders(&["a\0b"]), "cannot be a folder's tag"),
+        (with_folders(&["a", "a"]), "tag \"a\" is given twice"),
+        (with_folders(&["a"; 9]), "9 shared folders"),
         (builder(&HALT).vcpus(0), "0 vCPUs: use 1 to 8"),
         (builder(&HALT).vcpus(9), "9 vCPUs: use 1 to 8"),
         (builder(&HALT).memory_mib(127), "127 MiB of memory: use 128 to 8192"),

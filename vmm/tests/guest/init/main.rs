@@ -7,6 +7,7 @@
 mod held;
 mod sys;
 
+use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -18,7 +19,7 @@ use held::Held;
 fn main() -> io::Result<()> {
     let mut host = sys::connect(1)?;
     for (kind, target) in [(c"devtmpfs", c"/dev"), (c"proc", c"/proc"), (c"sysfs", c"/sys")] {
-        sys::mount_new(kind, target)?;
+        sys::mount_new(kind, kind, target)?;
     }
     let listener = sys::listen(7)?;
     thread::spawn(move || {
@@ -86,6 +87,9 @@ fn run(words: &[&str], input: &mut impl Read, held: &mut Held) -> io::Result<Vec
         ["sleeper", millis] => held.start_sleeper(Duration::from_millis(number(millis)?)),
         ["hold-vector"] => held.hold_vector()?,
         ["join"] => answer = held.join().to_string().into_bytes(),
+        ["mount-folder", tag, path] => {
+            sys::mount_new(&CString::new(tag)?, c"virtiofs", &CString::new(path)?)?
+        }
         ["reboot"] => sys::restart()?,
         _ => return Err(io::ErrorKind::Unsupported.into()),
     }

@@ -71,10 +71,10 @@ pub fn accept_from(listener: &File) -> io::Result<File> {
     adopt(c::accept(listener.as_raw_fd(), None, None))
 }
 
-pub fn mount_new(kind: &CStr, target: &CStr) -> io::Result<()> {
+pub fn mount_new(source: &CStr, kind: &CStr, target: &CStr) -> io::Result<()> {
     fs::create_dir_all(&*target.to_string_lossy())?;
     // SAFETY: The strings end in NUL, and no data is passed.
-    check(unsafe { c::mount(kind.as_ptr(), target.as_ptr(), kind.as_ptr(), 0, ptr::null()) })?;
+    check(unsafe { c::mount(source.as_ptr(), target.as_ptr(), kind.as_ptr(), 0, ptr::null()) })?;
     Ok(())
 }
 

@@ -71,6 +71,11 @@ impl Fixture {
         Self { sandbox: set(host.sandbox(isolation)).create().await.unwrap(), host }
     }
 
+    /// Drops the handle, and keeps the state folder.
+    pub fn into_host(self) -> Host {
+        self.host
+    }
+
     /// Runs a script that must succeed, and returns its output.
     pub async fn sh(&self, script: &str) -> String {
         sh(self, script).await

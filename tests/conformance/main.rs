@@ -11,9 +11,12 @@ mod files;
 mod fixture;
 mod lifecycle;
 mod limits;
+mod memory;
+mod mounts;
 mod persistence;
 mod recording;
 mod setup;
+mod snapshots;
 mod terminal;
 mod trust;
 
@@ -75,6 +78,9 @@ suite! {
         persistence::a_failed_guest_keeps_a_persistent_disk,
         limits::an_out_of_memory_kill_names_the_flag,
         setup::deferred_setup_can_be_mended_and_a_failed_service_is_an_event,
+        snapshots::a_restore_undoes_all_that_came_after_and_spares_the_processes,
+        snapshots::a_cached_init_script_runs_once,
+        mounts::a_mount_is_live_both_ways_and_in_no_snapshot,
         trust::each_misdeed_costs_its_rules_points_once,
         trust::a_download_piped_to_a_shell_at_a_terminal_costs,
         trust::set_up_and_ordinary_work_cost_nothing,
@@ -90,6 +96,11 @@ suite! {
         limits::ceilings_and_capacity_are_the_operators,
         setup::a_failed_init_script_shows_its_output_and_leaves_its_record,
         setup::destroying_a_pending_sandbox_ends_its_setup,
+        snapshots::an_archive_holds_no_deleted_file_and_opens_on_another_host,
+        snapshots::automatic_snapshots_make_room_and_manual_ones_stay,
+        snapshots::a_damaged_snapshot_changes_nothing,
+        snapshots::a_containers_fork_has_its_files_and_says_so,
+        mounts::only_the_hosts_owner_mounts_and_never_the_state_folder,
         trust::wrappers_paths_and_flag_order_hide_nothing,
         trust::many_deletions_cost_in_steps_unless_their_command_has_paid,
         trust::a_workload_cannot_claim_an_exemption,
@@ -105,5 +116,10 @@ suite! {
         limits::a_full_disk_names_the_flag_and_still_boots,
         lifecycle::a_guest_panic_fails_only_its_own_sandbox,
         lifecycle::a_start_that_fails_halfway_leaves_nothing_behind,
+        snapshots::files_cross_between_the_isolations,
+        memory::five_forks_answer_from_their_parents_memory_and_diverge,
+        memory::a_second_sandbox_is_restored_from_the_first_ones_template,
+        memory::a_memory_snapshot_that_is_refused_still_has_its_files,
+        memory::a_long_sleep_and_a_suspension_keep_the_processes,
     }
 }

@@ -6,30 +6,11 @@ mod budget;
 mod calls;
 mod compute;
 mod operator;
+mod rewind;
 mod secrets;
 mod world;
 
-use std::time::Duration;
-
-fn run(name: &str, case: impl Future<Output = ()>) {
-    caged_netns::test(name, || {
-        let bounded = async { tokio::time::timeout(Duration::from_secs(600), case).await };
-        tokio::runtime::Runtime::new().unwrap().block_on(bounded).expect("the case hangs");
-    });
-}
-
-macro_rules! suite {
-    ($group:ident, $isolation:ident, $attribute:meta, $($module:ident::$case:ident,)*) => {
-        mod $group {$(
-            #[test]
-            #[$attribute]
-            fn $case() {
-                let name = concat!(stringify!($group), "::", stringify!($case));
-                crate::run(name, crate::$module::$case(caged::Isolation::$isolation));
-            }
-        )*}
-    };
-}
+use caged_netns::suite;
 
 suite! {
     container, Container, cfg(test),
@@ -53,6 +34,9 @@ suite! {
     operator::a_new_ceiling_stops_an_agent_that_never_rests,
     operator::no_setting_of_a_sandbox_loosens_a_ceiling,
     operator::prices_and_hosts_can_be_added,
+    rewind::a_session_is_forked_at_each_of_its_turns,
+    rewind::checkpoints_keep_within_their_cap_and_can_be_off,
+    rewind::forks_share_what_is_left_and_a_restore_refunds_nothing,
     secrets::the_value_is_nowhere_but_at_its_host,
     secrets::a_change_or_a_deletion_holds_from_the_next_request,
     secrets::members_have_their_own_and_the_accounts,
@@ -65,4 +49,5 @@ suite! {
     vm, Vm, ignore = "needs KVM",
     budget::a_spent_budget_warns_destroys_and_leaves_the_work,
     budget::a_paused_agent_goes_on_when_its_budget_is_raised,
+    rewind::a_session_is_forked_at_each_of_its_turns,
 }

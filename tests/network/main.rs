@@ -14,27 +14,7 @@ mod site;
 mod transport;
 mod world;
 
-use std::time::Duration;
-
-fn run(name: &str, case: impl Future<Output = ()>) {
-    caged_netns::test(name, || {
-        let bounded = async { tokio::time::timeout(Duration::from_secs(600), case).await };
-        tokio::runtime::Runtime::new().unwrap().block_on(bounded).expect("the case hangs");
-    });
-}
-
-macro_rules! suite {
-    ($group:ident, $isolation:ident, $attribute:meta, $($module:ident::$case:ident,)*) => {
-        mod $group {$(
-            #[test]
-            #[$attribute]
-            fn $case() {
-                let name = concat!(stringify!($group), "::", stringify!($case));
-                crate::run(name, crate::$module::$case(caged::Isolation::$isolation));
-            }
-        )*}
-    };
-}
+use caged_netns::suite;
 
 suite! {
     container, Container, cfg(test),
@@ -92,6 +72,7 @@ suite! {
     transport::an_idle_connection_survives_a_pause_and_the_last_upload_a_destroy,
     transport::datagrams_go_both_ways_and_a_closed_port_says_so,
     transport::the_host_connects_to_a_guests_loopback,
+    transport::a_fork_finds_its_connections_reset_and_makes_new_ones,
     secrets::a_credential_is_swapped_in_either_version_of_http,
     metering::each_event_arrives_before_the_next_is_sent,
 }

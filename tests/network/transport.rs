@@ -132,6 +132,28 @@ pub async fn an_idle_connection_survives_a_pause_and_the_last_upload_a_destroy(
     assert_eq!(received.join().unwrap(), 1_000_000);
 }
 
+pub async fn a_fork_finds_its_connections_reset_and_makes_new_ones(isolation: Isolation) {
+    let world = World::new();
+    let listener = TcpListener::bind((PUBLIC, 1)).unwrap();
+    let parent = world.sandbox(isolation).create().await.unwrap();
+    // It waits on one connection to the outside, and holds both ends of another.
+    let script = with_prelude(
+        "$own = IO::Socket::INET->new(Listen => 1, LocalPort => 2); $near = tcp('localhost:2');
+        $far = $own->accept; $s = tcp('a.test:1'); print $s 'x'; $n = sysread $s, $r, 9;
+        print $near defined $n ? $r : 'reset'; sysread $far, $r, 9; print { tcp('a.test:1') } $r",
+    );
+    let _client = parent.command("perl").args(["-e", &script]).spawn().await.unwrap();
+    let (mut first, _) = listener.accept().unwrap();
+    first.read_exact(&mut [0]).unwrap();
+    let told = || std::io::read_to_string(listener.accept().unwrap().0).unwrap();
+
+    let fork = parent.fork(1).await.unwrap().remove(0);
+    assert_eq!(told(), "reset");
+    first.write_all(b"kept").unwrap();
+    assert_eq!(told(), "kept");
+    assert!(world.flows(&fork).await.iter().any(|flow| flow["host"] == "a.test"));
+}
+
 pub async fn datagrams_go_both_ways_and_a_closed_port_says_so(isolation: Isolation) {
     let world = World::new();
     let echo = UdpSocket::bind((PUBLIC, 7)).unwrap();

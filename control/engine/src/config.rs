@@ -21,6 +21,17 @@ struct Document {
     llm: Llm,
     /// The server checks its own.
     server: IgnoredAny,
+    snapshots: Snapshots,
+}
+
+/// Each is a number, or text with a unit.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Snapshots {
+    pub per_sandbox: Option<Spanned<Value>>,
+    pub per_account: Option<Spanned<Value>>,
+    pub checkpoints: Option<Spanned<Value>>,
+    pub page_out_after: Option<Spanned<Value>>,
 }
 
 /// Each is an amount of dollars.
@@ -66,17 +77,18 @@ pub struct Config {
     pub egress: Egress,
     pub limits: Limits,
     pub llm: Llm,
+    pub snapshots: Snapshots,
 }
 
 impl Config {
     pub fn read(home: &Path) -> Result<Self> {
         let path = home.join("config.toml");
         let text = read_if_any(&path)?.unwrap_or_default();
-        let Document { budget, egress, limits, llm, server: IgnoredAny } = toml::from_str(&text)
-            .map_err(|error| {
+        let Document { budget, egress, limits, llm, server: IgnoredAny, snapshots } =
+            toml::from_str(&text).map_err(|error| {
                 error_at(&path, &text, error.span().map_or(0, |span| span.start), &error.message())
             })?;
-        Ok(Self { path, text, budget, egress, limits, llm })
+        Ok(Self { path, text, budget, egress, limits, llm, snapshots })
     }
 
     /// Interprets a value. An error names its line.

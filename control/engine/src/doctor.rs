@@ -50,6 +50,8 @@ pub(crate) fn examine(state: &State) -> Result<Vec<Check>> {
 
     let kvm = kvm.map(|()| "microVMs can run".into()).map_err(|error| error.to_string());
     let disk_tools = installed(&caged_images::missing_disk_tools(), "format a microVM's disk");
+    let virtiofsd = crate::machine::find_virtiofsd().map_err(|error| error.to_string());
+    let virtiofsd = virtiofsd.map(|path| format!("a microVM's are served by {}", path.display()));
     let ids = caged_container::id_map().map_err(|error| error.to_string());
     let mut checks = vec![
         check("state", Health::Error, Ok(state.home.path().display().to_string())),
@@ -57,6 +59,7 @@ pub(crate) fn examine(state: &State) -> Result<Vec<Check>> {
         check("kvm", vm_fault, kvm),
         check("kernel", vm_fault, kernel(state)),
         check("disks", vm_fault, disk_tools.map(|()| "a microVM's disk can be formatted".into())),
+        check("mounts", Health::Warning, virtiofsd),
         check("id ranges", container_fault, ids.clone().map(describe_ids)),
     ];
     if ids.is_ok() {

@@ -15,7 +15,7 @@ pub enum Error {
     /// This version cannot do what was asked.
     #[error("{0}")]
     Unsupported(String),
-    /// There is no such session, sandbox or blob.
+    /// There is no such session, sandbox, snapshot or blob.
     #[error("{0}")]
     NotFound(String),
     /// A sandbox that still exists has this name.
@@ -42,6 +42,9 @@ pub enum Error {
     /// A kernel or an image is unusable, or could not be built.
     #[error(transparent)]
     Image(Cause),
+    /// A snapshot is damaged, or its memory does not fit this host or these settings.
+    #[error("the snapshot is refused: {0}")]
+    Snapshot(String),
     /// The guest did not come up.
     #[error("the sandbox did not start: {reason}")]
     #[non_exhaustive]
@@ -106,6 +109,21 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 impl Error {
     pub(crate) fn isolation(cause: impl Into<Cause>) -> Self {
         Self::Isolation(cause.into())
+    }
+
+    pub(crate) fn monitor(cause: caged_vmm::Error) -> Self {
+        match cause {
+            caged_vmm::Error::Snapshot(cause) => Self::Snapshot(cause),
+            cause => Self::isolation(cause),
+        }
+    }
+
+    /// The message, for use within another about a snapshot.
+    pub(crate) fn cause(&self) -> String {
+        match self {
+            Self::Snapshot(cause) => cause.clone(),
+            other => other.to_string(),
+        }
     }
 
     pub(crate) fn image(cause: caged_images::Error) -> Self {

@@ -10,6 +10,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{self, Path, PathBuf};
 
 use crate::error::{Error, OnPath, Result};
+use crate::snapshot::{Kind, Manifest};
 use crate::util::random;
 
 /// The folders in which an isolation keeps a guest's files. A sandbox has one of them.
@@ -133,7 +134,8 @@ impl SandboxFolder {
         Self { borrowed: snapshot.map(Box::new), ..self }
     }
 
-    fn guest_files(&self) -> &Path {
+    /// Where its disk and the other parts are.
+    pub fn guest_files(&self) -> &Path {
         self.borrowed.as_ref().map_or(&self.path, |snapshot| &snapshot.path)
     }
 
@@ -151,18 +153,18 @@ impl SandboxFolder {
         self.path.join("export.tar")
     }
 
-    /// Where a microVM keeps its layers.
-    pub fn disk(&self) -> PathBuf {
-        self.guest_files().join(DISK)
-    }
-
     /// Where a container keeps its state.
     pub fn container(&self) -> PathBuf {
         self.guest_files().join(CONTAINER)
     }
 
-    /// Frees what a guest that has stopped held outside the folder.
+    /// Frees what only a guest that runs has a use for.
     pub fn release(&self) -> Result<()> {
+        let is_suspended = Manifest::path(&self.path).exists();
+        for kind in [Kind::Files].into_iter().chain((!is_suspended).then_some(Kind::Memory)) {
+            // Most have neither, and what stays goes with the folder.
+            let _ = fs::remove_dir_all(self.path.join(kind.folder()));
+        }
         caged_container::release(&self.container()).map_err(Error::isolation)
     }
 

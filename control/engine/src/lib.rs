@@ -27,6 +27,7 @@ mod progress;
 mod record;
 mod sandbox;
 mod secrets;
+mod snapshot;
 mod trust;
 mod util;
 
@@ -42,8 +43,9 @@ pub use record::{
     ClientEvent, Conversation, Event, EventKind, Events, Receipt, Session, SessionStatus, Source,
 };
 pub use sandbox::{
-    Command, Connection, ExitStatus, FileInfo, FileKind, GitDiff, GitStatus, Output, OutputStream,
-    PendingSandbox, Process, Repo, Sandbox, SandboxBuilder, SandboxInfo, SandboxState, StartTimes,
-    Stdin, Terminal,
+    Command, Connection, ExitStatus, FileInfo, FileKind, GitDiff, GitStatus, Mount, Output,
+    OutputStream, PendingSandbox, Process, Repo, Sandbox, SandboxBuilder, SandboxInfo,
+    SandboxState, SnapshotBuilder, StartTimes, Stdin, Terminal,
 };
 pub use secrets::{Secret, SecretInfo};
+pub use snapshot::{Checkpoints, SnapshotInfo, Trigger};

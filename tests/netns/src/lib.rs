@@ -110,3 +110,23 @@ pub fn test(name: &str, body: impl FnOnce()) {
         "{name} failed in its namespace"
     );
 }
+
+/// Makes a module of [`test`]s from `async fn`s that each take an isolation. The caller's crate
+/// needs `caged` and `tokio`.
+#[macro_export]
+macro_rules! suite {
+    ($group:ident, $isolation:ident, $attribute:meta, $($module:ident::$case:ident,)*) => {
+        mod $group {$(
+            #[test]
+            #[$attribute]
+            fn $case() {
+                $crate::test(concat!(stringify!($group), "::", stringify!($case)), || {
+                    let case = super::$module::$case(caged::Isolation::$isolation);
+                    let limit = std::time::Duration::from_secs(600);
+                    let bounded = async { tokio::time::timeout(limit, case).await };
+                    tokio::runtime::Runtime::new().unwrap().block_on(bounded).expect("the case hangs");
+                });
+            }
+        )*}
+    };
+}

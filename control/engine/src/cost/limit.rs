@@ -34,7 +34,7 @@ impl FromStr for OnBudget {
 }
 
 /// Whose limit it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Payer {
     Sandbox,
@@ -98,6 +98,9 @@ impl Limit {
         let sandbox_id = &sandbox.id;
         let rescue = sandbox.started_at.map(|_| format!(". {}", Self::RESCUE)).unwrap_or_default();
         let mend = match self.payer {
+            Payer::Sandbox if sandbox.started_at.is_none() => {
+                "a fork shares its parent's, so raise that or give it a --budget of its own".into()
+            }
             Payer::Sandbox => format!("raise that with `caged budget {sandbox_id} AMOUNT`"),
             Payer::Account => "the operator can raise that under [budget] in config.toml".into(),
         };

@@ -18,12 +18,12 @@ use crate::record::entry::Entry;
 use crate::record::{Log, Record};
 use crate::sandbox::Ledger;
 use crate::util::{blocking, lock};
-use crate::{SandboxState, Source};
+use crate::{SandboxInfo, SandboxState, Source};
 
 /// What the calls that are under way may cost, in picos. It is too wide to overflow.
 type Held = Mutex<u128>;
 
-/// One account's calls in this process.
+/// The calls in this process of one account, or of the sandboxes that share one budget.
 #[derive(Default)]
 struct Pool {
     held: Held,
@@ -32,14 +32,14 @@ struct Pool {
 }
 
 #[derive(Default)]
-pub struct Pools(Mutex<HashMap<String, Weak<Pool>>>);
+pub struct Pools(Mutex<HashMap<(Payer, String), Weak<Pool>>>);
 
 impl Pools {
-    fn of(&self, account: &str) -> Arc<Pool> {
-        let mut pools = lock(&self.0);
+    fn of(&self, payer: Payer, name: &str) -> Arc<Pool> {
+        let (mut pools, key) = (lock(&self.0), (payer, name.to_owned()));
         pools.retain(|_, pool| pool.strong_count() > 0);
-        let pool = pools.get(account).and_then(Weak::upgrade).unwrap_or_default();
-        pools.insert(account.to_owned(), Arc::downgrade(&pool));
+        let pool = pools.get(&key).and_then(Weak::upgrade).unwrap_or_default();
+        pools.insert(key, Arc::downgrade(&pool));
         pool
     }
 }
@@ -50,7 +50,9 @@ pub struct Purse {
     log: Arc<Log>,
     ledger: Arc<Ledger>,
     pool: Arc<Pool>,
-    held: Held,
+    kin: Arc<Pool>,
+    /// What the others who share its budget had spent, when that was last read.
+    spent_beside: Mutex<Money>,
     caps: Mutex<Caps>,
     /// The last level that is on the record, for each [`Payer`].
     announced: Mutex<[Level; 2]>,
@@ -79,12 +81,14 @@ impl Purse {
         ledger: &Arc<Ledger>,
         caps: Caps,
     ) -> Result<Arc<Self>> {
+        let info = ledger.info.borrow().clone();
         let purse = Self {
             record: Arc::clone(record),
             log: Arc::clone(log),
             ledger: Arc::clone(ledger),
-            pool: pools.of(&ledger.info.borrow().account),
-            held: Held::default(),
+            pool: pools.of(Payer::Account, &info.account),
+            kin: pools.of(Payer::Sandbox, info.budget_root()),
+            spent_beside: Mutex::default(),
             caps: Mutex::new(caps),
             announced: Mutex::default(),
             changed: Notify::new(),
@@ -102,13 +106,21 @@ impl Purse {
     pub fn budget(&self) -> Option<Limit> {
         let asked = self.ledger.info.borrow().budget;
         let amount = lock(&self.caps).confine(asked)?;
-        Some(Limit { payer: Payer::Sandbox, amount, spent: self.log.standing().usage.total_cost() })
+        let spent = self.log.standing().usage.total_cost() + *lock(&self.spent_beside);
+        Some(Limit { payer: Payer::Sandbox, amount, spent })
     }
 
     /// It blocks.
     fn limits(&self) -> Result<Vec<Limit>> {
-        let (cap, account) = (lock(&self.caps).monthly, self.ledger.info.borrow().account.clone());
-        let monthly = cap.map(|cap| Limit::monthly(&self.record, &account, cap)).transpose()?;
+        let (cap, info) = (lock(&self.caps).monthly, self.ledger.info.borrow().clone());
+        let monthly =
+            cap.map(|cap| Limit::monthly(&self.record, &info.account, cap)).transpose()?;
+        if self.budget().is_some() {
+            let spent = self.record.store.spent_beside(info.budget_root(), &info.id)?;
+            // Of two readers, the slower must not put an older figure back.
+            let mut known = lock(&self.spent_beside);
+            *known = spent.max(*known);
+        }
         Ok(self.budget().into_iter().chain(monthly).collect())
     }
 
@@ -161,7 +173,7 @@ impl Purse {
 
     fn answer(self: Arc<Self>, worst: Money) -> Result<Answer> {
         // A call is charged before it is released, so under these locks none is missed.
-        let (mut account, mut own) = (lock(&self.pool.held), lock(&self.held));
+        let (mut account, mut own) = (lock(&self.pool.held), lock(&self.kin.held));
         if self.ledger.info.borrow().state == SandboxState::Paused {
             return Ok(Answer::Wait);
         }
@@ -187,6 +199,12 @@ impl Purse {
 }
 
 impl Limit {
+    /// A sandbox's budget, and what it and all who share that have spent. It blocks.
+    pub fn budget(record: &Record, info: &SandboxInfo, amount: Money) -> Result<Self> {
+        let beside = record.store.spent_beside(info.budget_root(), &info.id)?;
+        Ok(Self { payer: Payer::Sandbox, amount, spent: info.usage.total_cost() + beside })
+    }
+
     /// An account's cap, and what it has spent in this month. It blocks.
     pub fn monthly(record: &Record, account: &str, amount: Money) -> Result<Self> {
         let spent = record.store.spent_since(account, today().first_of_month())?;
@@ -197,7 +215,7 @@ impl Limit {
 impl Drop for Reservation {
     fn drop(&mut self) {
         let Self { purse, worst } = self;
-        for held in [&purse.pool.held, &purse.held] {
+        for held in [&purse.pool.held, &purse.kin.held] {
             *lock(held) -= u128::from(worst.picos());
         }
         purse.changed.notify_one();

@@ -68,12 +68,6 @@ impl EngineBuilder {
         let cache = self.cache.or_else(caged_images::default_cache_dir);
         let cache = cache.ok_or_else(|| unset("CAGED_CACHE"))?;
         let cache = Cache::new(std::path::absolute(&cache).on("use the cache", &cache)?);
-        Ok(Engine {
-            state: Arc::new(State::open(Home::open(&home)?, cache, self.network)?),
-            progress: Arc::new(|_| {}),
-            account: Engine::DEFAULT_ACCOUNT.into(),
-            member: Engine::DEFAULT_MEMBER.into(),
-            scope: Default::default(),
-        })
+        Ok(Engine::new(Arc::new(State::open(Home::open(&home)?, cache, self.network)?)))
     }
 }

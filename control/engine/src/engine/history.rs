@@ -113,7 +113,8 @@ impl Engine {
         self.with_state(move |state, scope| state.record.verify_kept(scope, &kept)).await
     }
 
-    /// Deletes, each whole, the sessions that ended before `time`. Returns how many.
+    /// Deletes, each whole, the sessions that ended before `time`, with their automatic snapshots.
+    /// Returns how many.
     pub async fn delete_sessions_before(&self, time: SystemTime) -> Result<u64> {
         let time = Timestamp::try_from(time).map_err(|error| Error::Invalid(error.to_string()))?;
         self.with_state(move |state, scope| {
@@ -121,6 +122,9 @@ impl Engine {
             let mut count = 0;
             while state.record.store.delete_old_session(scope, time)? {
                 count += 1;
+            }
+            for snapshot in state.record.store.snapshots_without_history()? {
+                state.shelf.delete(&snapshot.id)?;
             }
             Ok(count)
         })

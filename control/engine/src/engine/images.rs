@@ -87,13 +87,14 @@ impl Engine {
         self.with_state(move |state, _| state.cache.forget(&name).map_err(Error::image)).await
     }
 
-    /// Removes the images that no sandbox of this state folder has, and that have no name or, with
+    /// Removes the images that no sandbox or snapshot of this state folder has, and that have no name or, with
     /// `named_too`, any. Returns them.
     pub async fn prune_images(&self, named_too: bool) -> Result<Vec<ImageInfo>> {
         self.with_state(move |state, _| {
             let mut sandboxes = state.record.store.existing_sandboxes(&Scope::default())?;
             sandboxes.extend(state.record.store.sandboxes_with_last_snapshot()?);
-            let keep = sandboxes.into_iter().filter_map(|info| info.image).collect();
+            let mut keep = state.record.store.images_of_snapshots()?;
+            keep.extend(sandboxes.into_iter().filter_map(|info| info.image));
             let pruned = state.cache.prune(&keep, named_too).map_err(Error::image)?;
             for Listed { id, .. } in &pruned {
                 caged_container::remove_unpacked(id, &state.trees()).map_err(Error::isolation)?;

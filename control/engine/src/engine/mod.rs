@@ -6,6 +6,7 @@ mod hosting;
 mod images;
 mod last_snapshot;
 mod secrets;
+mod snapshots;
 mod spending;
 mod state;
 
@@ -47,6 +48,16 @@ impl Engine {
     /// Opens the default state folder.
     pub fn open() -> Result<Self> {
         Self::builder().open()
+    }
+
+    pub(crate) fn new(state: Arc<State>) -> Self {
+        Self {
+            state,
+            progress: Arc::new(|_| {}),
+            account: Self::DEFAULT_ACCOUNT.into(),
+            member: Self::DEFAULT_MEMBER.into(),
+            scope: Scope::default(),
+        }
     }
 
     /// Starts from the default settings.

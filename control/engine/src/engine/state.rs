@@ -18,6 +18,7 @@ use crate::operator::{Operator, Options};
 use crate::progress::{self, Reporter};
 use crate::record::{Record, Scope};
 use crate::sandbox::{Ledger, Shared, Spec};
+use crate::snapshot::{Quota, Shelf};
 use crate::util::lock;
 use crate::{Sandbox, SandboxInfo, SandboxState, SessionStatus};
 
@@ -25,6 +26,7 @@ pub struct State {
     pub home: Home,
     pub cache: Cache,
     pub record: Arc<Record>,
+    pub shelf: Shelf,
     pub shields: Arc<Shields>,
     pub pools: Pools,
     options: Options,
@@ -50,8 +52,10 @@ impl Drop for Reservation {
 
 impl State {
     pub(super) fn open(home: Home, cache: Cache, options: Options) -> Result<Self> {
+        let record = Arc::new(Record::open(home.path())?);
         let state = Self {
-            record: Arc::new(Record::open(home.path())?),
+            shelf: Shelf::open(home.path(), Arc::clone(&record))?,
+            record,
             home,
             cache,
             shields: Arc::default(),
@@ -64,6 +68,8 @@ impl State {
             attaching: Mutex::default(),
         };
         state.operator()?;
+        state.quota()?;
+        state.shelf.sweep()?;
         state.recover().map(|()| state)
     }
 
@@ -75,6 +81,11 @@ impl State {
     /// The limits on an account's spending, as they are now.
     pub fn caps(&self, account: &str) -> Result<Caps> {
         Caps::new(&Config::read(self.home.path())?, account)
+    }
+
+    /// The limits on snapshots, as they are now.
+    pub fn quota(&self) -> Result<Quota> {
+        Quota::new(&Config::read(self.home.path())?)
     }
 
     /// Every certificate that the host trusts. The first call reads files.

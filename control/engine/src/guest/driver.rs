@@ -59,6 +59,8 @@ pub struct Watch {
     pub memory_mib: u32,
     /// `None` if it shares the host's.
     pub disk_gib: Option<u32>,
+    /// Whether it was restored, and so begins by naming the programs that already run.
+    pub is_restored: bool,
 }
 
 pub struct Driver {
@@ -106,12 +108,13 @@ impl Driver {
                 _ = ticks.tick() => {
                     self.link.flush_screens();
                     self.check_memory();
-                    silent_ticks = if *paused.borrow() { 0 } else { silent_ticks + 1 };
+                    let is_paused = *paused.borrow() || self.link.is_held();
+                    silent_ticks = if is_paused { 0 } else { silent_ticks + 1 };
                     if silent_ticks == patience.saturating_add(1) {
                         self.record_silence(patience);
                     }
                     // The workload can freeze the agent, and must not outlive its timeout that way.
-                    if !*paused.borrow() && lock(&self.link.jobs).tick() > patience {
+                    if !is_paused && lock(&self.link.jobs).tick() > patience {
                         return Err(Failure::Undying(patience));
                     }
                     false
@@ -129,10 +132,14 @@ impl Driver {
         }
     }
 
-    /// Records what is left, and ends with no status each command whose end was not reported.
-    pub fn finish(&mut self) {
+    /// Records what is left. Unless the guest `is_saved`, each command whose end was not reported ends
+    /// with no status.
+    pub fn finish(&mut self, is_saved: bool) {
         self.link.flush_screens();
         self.check_memory();
+        if is_saved {
+            return;
+        }
         let mut starts = lock(&self.link.jobs).unfinished();
         starts.extend(self.observer.unfinished());
         starts.sort_unstable_by_key(|start| std::cmp::Reverse(start.place));
@@ -184,6 +191,7 @@ impl Driver {
                 };
                 self.observer.observe(observation, request)?;
             }
+            Report::Ready if self.observer.finish_introductions() => {}
             Report::Hello { .. }
             | Report::Mounted
             | Report::Ready

@@ -1,6 +1,7 @@
 //! Sends requests to an agent.
 
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, mpsc as std_mpsc};
 use std::time::Duration;
 
@@ -24,6 +25,7 @@ pub struct Link {
     writer: AbortHandle,
     pub(super) jobs: Mutex<Jobs>,
     frozen: Mutex<Option<std_mpsc::Sender<()>>>,
+    is_held: AtomicBool,
     ended: OnceLock<String>,
 }
 
@@ -43,6 +45,7 @@ impl Link {
             writer: tokio::spawn(wire::write_frames(queue, writer)).abort_handle(),
             jobs: Mutex::default(),
             frozen: Mutex::default(),
+            is_held: AtomicBool::new(false),
             ended: OnceLock::new(),
         };
         Ok((Arc::new(link), Reports::new(reader), theirs))
@@ -74,6 +77,31 @@ impl Link {
 
     pub fn thaw(&self) -> Result<()> {
         self.send_blocking(&Request::Thaw)
+    }
+
+    /// Asks a microVM's agent to hold every process, and blocks for at most `patience`.
+    pub fn hold(&self, patience: Duration) {
+        let (sender, frozen) = std_mpsc::channel();
+        *lock(&self.frozen) = Some(sender);
+        if frame(&Request::Freeze).is_ok_and(|frame| self.frames.try_send(frame).is_ok()) {
+            let _ = frozen.recv_timeout(patience);
+        }
+        self.is_held.store(true, Ordering::Relaxed);
+    }
+
+    /// Undoes [`Self::hold`], without waiting for a guest that does not read.
+    pub fn release(&self) {
+        self.is_held.store(false, Ordering::Relaxed);
+        let Ok(frame) = frame(&Request::Thaw) else { return };
+        if let Err(mpsc::error::TrySendError::Full(frame)) = self.frames.try_send(frame) {
+            let frames = self.frames.clone();
+            tokio::spawn(async move { frames.send(frame).await });
+        }
+    }
+
+    /// Whether the monitor has paused the guest, so that its silence means nothing.
+    pub(super) fn is_held(&self) -> bool {
+        self.is_held.load(Ordering::Relaxed)
     }
 
     fn send_blocking(&self, request: &Request) -> Result<()> {

@@ -34,6 +34,11 @@ impl Observer {
         Self { log, changes, watch, running, requested, ended }
     }
 
+    /// From now on, a program that is reported has just started. Returns whether that is new.
+    pub fn finish_introductions(&mut self) -> bool {
+        std::mem::take(&mut self.watch.is_restored)
+    }
+
     /// `request` is the host's own event for the start that this observation reports, if any.
     pub fn observe(&mut self, seen: Observation, request: Option<Stamp>) -> Result<(), Failure> {
         match seen {
@@ -118,6 +123,7 @@ impl Observer {
                 stdin_pipe,
                 stdout_pipe,
                 exempt: None,
+                resumed: self.watch.is_restored,
             };
             Entry::Command(Command::Start(start))
         });

@@ -14,7 +14,7 @@ use crate::engine::State;
 use crate::error::{Error, Result};
 use crate::guest::Link;
 use crate::home::SandboxFolder;
-use crate::sandbox::Size;
+use crate::{Mount, SandboxInfo};
 
 /// The most processes and threads in a container.
 const MAX_TASKS: u32 = 4096;
@@ -42,20 +42,22 @@ pub struct ContainerMachine {
 impl ContainerMachine {
     pub fn start(
         plan: &ContainerPlan,
-        id: &str,
-        size: Size,
+        info: &SandboxInfo,
         folder: &SandboxFolder,
         socket: UnixStream,
         link: Arc<Link>,
     ) -> Result<Self> {
+        let mount =
+            |Mount { host, guest, read_only }| caged_container::Mount { host, guest, read_only };
+        let mounts: Vec<_> = info.mounts.iter().cloned().map(mount).collect();
         let spec = Spec {
-            name: id,
+            name: &info.id,
+            mounts: &mounts,
             ids: plan.ids,
             tap: plan.tap,
-            mounts: &[],
             image: &plan.tree,
             folder: &folder.container(),
-            limits: Limits { cpus: size.cpus, memory_mib: size.memory_mib, tasks: MAX_TASKS },
+            limits: Limits { cpus: info.cpus, memory_mib: info.memory_mib, tasks: MAX_TASKS },
         };
         Ok(Self { container: Container::start(&spec, socket).map_err(Error::isolation)?, link })
     }

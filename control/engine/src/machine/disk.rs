@@ -1,18 +1,25 @@
-//! A microVM's writable disk: one live layer over frozen ones.
+//! A microVM's writable disk: numbered layers over a base, of which the last is live.
 //!
-//! A sandbox's folder holds a hard link to each frozen file that it uses. So the file system counts
-//! the references, across processes and crashes, and frees a file with the last one.
+//! The folder's listing is all there is to know, and is a sound disk at every step of each change.
 
 use std::fs::{self, File, Permissions};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use caged_vmm::Disk;
+use caged_vmm::{Disk, Vm};
 
 use crate::error::{Error, OnPath, Result};
 use crate::home::create_private;
+use crate::snapshot::{Bundle, Kind, Part};
 
-const LIVE: &str = "live.layer";
+const BASE: &str = "base";
+
+/// Its place among the VM's disks. The image comes first.
+const INDEX: usize = 1;
+
+/// With more frozen layers than this, they are merged.
+const MAX_FROZEN: usize = 16;
 
 /// The empty file system that every disk of this size starts from. It is made once.
 pub fn blank(home: &Path, gib: u32) -> Result<PathBuf> {
@@ -36,21 +43,97 @@ pub fn blank(home: &Path, gib: u32) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// Opens the disk in `folder`, or makes one there that reads as `blank` until it is written.
-pub fn open(blank: &Path, folder: &Path) -> Result<Disk> {
-    let (base, live) = (folder.join("base"), folder.join(LIVE));
-    if !folder.exists() {
-        fs::create_dir(folder).on("create", folder)?;
-        fs::hard_link(blank, &base).on("link", &base)?;
-        File::create_new(&live).on("create", &live)?;
-    }
-    let base = File::open(&base).on("open", &base)?;
-    let live = File::options().read(true).write(true).open(&live).on("open", &live)?;
-    Disk::layered(base, Vec::new(), live).map_err(Error::isolation)
+pub struct Layers {
+    /// The base, then the frozen layers.
+    frozen: Bundle,
+    live: Part,
 }
 
-/// Unlinks the live layer, which tells the monitor not to sync it when the VM stops.
-pub fn discard(folder: &Path) {
-    // The whole folder is removed next, and that reports any failure.
-    let _ = fs::remove_file(folder.join(LIVE));
+impl Layers {
+    /// Starts a disk in `folder` that reads as `blank` until it is written.
+    pub fn create(blank: &Path, folder: &Path) -> Result<Self> {
+        let base = Part { kind: Kind::Base, name: BASE.into(), bytes: 0 };
+        let path = base.path(folder);
+        create_private(&folder.join(Kind::Base.folder())).on("create", folder)?;
+        fs::hard_link(blank, &path).on("link", &path)?;
+        Self::over(Bundle { folder: folder.to_owned(), parts: vec![base.measured(folder)?] })
+    }
+
+    /// Starts a disk on parts that others may share.
+    pub fn over(frozen: Bundle) -> Result<Self> {
+        let (live, _) = Part::create(&frozen.folder, Kind::Disk, frozen.next_place())?;
+        Ok(Self { frozen, live })
+    }
+
+    /// Finds the disk that an earlier guest left in `folder`.
+    pub fn find(folder: &Path) -> Result<Self> {
+        let (path, mut parts) = (folder.join(Kind::Disk.folder()), Vec::new());
+        for entry in fs::read_dir(&path).on("list", &path)? {
+            let name = entry.on("list", &path)?.file_name().to_string_lossy().into_owned();
+            if name == BASE || name.ends_with(".layer") {
+                let kind = if name == BASE { Kind::Base } else { Kind::Disk };
+                parts.push(Part { kind, name, bytes: 0 }.measured(folder)?);
+            }
+        }
+        parts.sort_by_key(Part::place);
+        let live = parts.pop().filter(|last| last.kind == Kind::Disk);
+        let live =
+            live.ok_or(io::Error::from(io::ErrorKind::NotFound)).on("find a layer in", &path)?;
+        Ok(Self { frozen: Bundle { folder: folder.to_owned(), parts }, live })
+    }
+
+    pub fn open(&self) -> Result<Disk> {
+        let path = self.live.path(&self.frozen.folder);
+        let live = File::options().read(true).write(true).open(&path).on("open", &path)?;
+        Disk::layered(self.base()?, self.frozen.open(Kind::Disk)?, live).map_err(Error::isolation)
+    }
+
+    /// Has a paused VM go on in a new layer. Returns all that it wrote so far, not yet synced.
+    pub fn freeze(&mut self, vm: &Vm) -> Result<Bundle> {
+        let folder = &self.frozen.folder;
+        let (next, file) = Part::create(folder, Kind::Disk, self.live.place() + 1)?;
+        vm.freeze_disk(INDEX, file)
+            .map_err(Error::isolation)
+            .inspect_err(|_| next.remove(folder))?;
+        let frozen = std::mem::replace(&mut self.live, next).measured(folder)?;
+        self.frozen.parts.push(frozen);
+        Ok(self.frozen.clone())
+    }
+
+    /// Merges the frozen layers, if there are many. Returns whether it did.
+    pub fn compact(&mut self) -> Result<bool> {
+        let old = self.frozen.only(&[Kind::Disk]);
+        if old.parts.len() <= MAX_FROZEN {
+            return Ok(false);
+        }
+        // It says all that the old ones do, so it may lie anywhere among them until they are gone.
+        let (folder, place) = (&old.folder, old.next_place() - 1);
+        let aside = tempfile::NamedTempFile::new_in(folder).on("write", folder)?;
+        Disk::merge(&self.base()?, &old.open(Kind::Disk)?, aside.as_file())
+            .map_err(Error::isolation)?;
+        aside.as_file().sync_data().on("sync", aside.path())?;
+        let merged = Part::named(Kind::Disk, place)?;
+        let path = merged.path(folder);
+        aside.persist(&path).map_err(io::Error::from).on("create", &path)?;
+        self.frozen.parts.retain(|part| part.kind == Kind::Base);
+        self.frozen.parts.push(merged.measured(folder)?);
+        self.frozen.sync()?;
+        old.remove();
+        Ok(true)
+    }
+
+    /// Has a paused VM let go of the layers that [`Self::compact`] removed.
+    pub fn hand_over(&self, vm: &Vm) -> Result<()> {
+        vm.replace_frozen(INDEX, self.frozen.open(Kind::Disk)?).map_err(Error::isolation)
+    }
+
+    /// Unlinks the live layer, which tells the monitor not to sync it when the VM stops.
+    pub fn discard(&self) {
+        self.live.remove(&self.frozen.folder);
+    }
+
+    fn base(&self) -> Result<File> {
+        let missing = || Error::Snapshot("its disk has no base".into());
+        self.frozen.open(Kind::Base)?.pop().ok_or_else(missing)
+    }
 }

@@ -2,13 +2,20 @@
 
 mod container;
 mod disk;
+mod memory;
+mod template;
+mod virtiofs;
 mod vm;
 
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 pub use self::container::{ContainerMachine, ContainerPlan, unenforced_notice};
-pub use self::vm::{VmMachine, VmPlan};
+pub use self::disk::{Layers, blank as blank_disk};
+pub use self::memory::check_restorable;
+pub use self::template::Template;
+pub use self::virtiofs::{find as find_virtiofsd, tag as mount_tag};
+pub use self::vm::{VmMachine, VmPlan, open_kernel};
 use crate::error::Result;
 
 /// How much of a console an `error` event keeps.
@@ -24,6 +31,11 @@ pub trait Machine: Send + Sync {
     fn pause(&self) -> Result<()>;
 
     fn resume(&self) -> Result<()>;
+
+    /// The microVM, if it is one. Only that can be saved whole.
+    fn as_vm(&self) -> Option<&VmMachine> {
+        None
+    }
 
     /// Explains a guest that has hung up, after waiting up to `patience` for it to end.
     fn post_mortem(&self, patience: Duration) -> PostMortem;

@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use caged_binaries::SealedFile;
@@ -13,68 +14,102 @@ use caged_vmm::{Disk, Vm};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair, sockopt};
 
-use super::{Machine, OomCounter, PostMortem, disk, last_lines};
-use crate::engine::State;
+use super::disk::Layers;
+use super::memory::Saves;
+use super::virtiofs::{self, Daemon};
+use super::{Machine, OomCounter, PostMortem, last_lines};
+use crate::Mount;
 use crate::error::{Error, OnPath, Result};
-use crate::home::SandboxFolder;
+use crate::guest::Link;
 use crate::sandbox::Size;
+use crate::snapshot::{Bundle, Kind};
+use crate::util::lock;
 
 static INITRAMFS: SealedFile = SealedFile::new("caged-initramfs");
 
-/// What a microVM needs that outlasts it.
-pub struct VmPlan {
-    kernel: File,
-    image: File,
-    blank_disk: PathBuf,
-}
+/// How long an agent gets to hold its processes. The monitor pauses them with or without it.
+const HOLD_PATIENCE: Duration = Duration::from_secs(2);
 
-impl VmPlan {
-    pub fn prepare(state: &State, kernel: &Path, image: &Image, size: Size) -> Result<Self> {
-        Ok(Self {
-            kernel: Self::open_kernel(kernel)?,
-            image: File::open(image.erofs()).on("open the image", image.erofs())?,
-            blank_disk: disk::blank(state.home.path(), size.disk_gib)?,
-        })
-    }
-
-    pub fn open_kernel(path: &Path) -> Result<File> {
-        let kernel = File::open(path).on("open the kernel", path)?;
-        caged_vmm::check_kernel(&kernel)
-            .map_err(|error| Error::Image(format!("{}: {error}", path.display()).into()))?;
-        Ok(kernel)
-    }
+/// What a microVM is joined to, however it starts.
+pub struct VmPlan<'a> {
+    pub image: &'a Image,
+    pub folder: &'a Path,
+    pub socket: UnixStream,
+    pub link: Arc<Link>,
 }
 
 pub struct VmMachine {
-    vm: Vm,
-    disk: PathBuf,
+    pub(super) vm: Vm,
+    pub(super) saves: Mutex<Saves>,
+    link: Arc<Link>,
     frames: Option<OwnedFd>,
+    _daemons: Vec<Daemon>,
 }
 
-impl VmMachine {
-    pub fn start(
-        plan: VmPlan,
+pub fn open_kernel(path: &Path) -> Result<File> {
+    let kernel = File::open(path).on("open the kernel", path)?;
+    caged_vmm::check_kernel(&kernel)
+        .map_err(|error| Error::Image(format!("{}: {error}", path.display()).into()))?;
+    Ok(kernel)
+}
+
+impl VmPlan<'_> {
+    pub fn boot(
+        self,
+        kernel: &Path,
         size: Size,
-        folder: &SandboxFolder,
-        socket: UnixStream,
-    ) -> Result<Self> {
+        disk: Layers,
+        mounts: &[Mount],
+    ) -> Result<VmMachine> {
         let initramfs = INITRAMFS
             .get(|| caged_images::initramfs(caged_binaries::AGENT))
             .and_then(File::try_clone)
             .map_err(Error::isolation)?;
-        let (frames, link) = frame_sockets().map_err(Error::isolation)?;
+        let (frames, wire) = frame_sockets().map_err(Error::isolation)?;
         // The agent expects the image as the first disk, and the writable one as the second.
-        Vm::builder(plan.kernel)
+        let mut builder = Vm::builder(open_kernel(kernel)?)
             .vcpus(size.cpus)
             .memory_mib(size.memory_mib)
             .initramfs(initramfs)
-            .disk(Disk::read_only(plan.image).map_err(Error::isolation)?)
-            .disk(disk::open(&plan.blank_disk, &folder.disk())?)
-            .vsock_accept(VSOCK_PORT, socket)
-            .network(link, caged_egress::MTU)
-            .boot()
-            .map(|vm| Self { vm, disk: folder.disk(), frames: Some(frames) })
-            .map_err(Error::isolation)
+            .disk(self.image_disk()?)
+            .disk(disk.open()?)
+            .vsock_accept(VSOCK_PORT, self.socket)
+            .network(wire, caged_egress::MTU);
+        let mut daemons = Vec::new();
+        for (index, mount) in mounts.iter().enumerate() {
+            let (daemon, socket) = Daemon::start(mount, self.folder)?;
+            builder = builder.shared_folder(virtiofs::tag(index), socket);
+            daemons.push(daemon);
+        }
+        Ok(VmMachine {
+            vm: builder.boot().map_err(|error| virtiofs::explain(&daemons, error))?,
+            saves: Mutex::new(Saves::new(disk, Bundle::empty(self.folder))),
+            link: self.link,
+            frames: Some(frames),
+            _daemons: daemons,
+        })
+    }
+
+    /// The parts of `memory`, and `disk`, are in the plan's folder.
+    pub fn restore(self, memory: Bundle, disk: Layers) -> Result<VmMachine> {
+        let (frames, wire) = frame_sockets().map_err(Error::isolation)?;
+        let restorer = Vm::restorer(memory.open(Kind::Memory)?)
+            .disk(self.image_disk()?)
+            .disk(disk.open()?)
+            .vsock_accept(VSOCK_PORT, self.socket)
+            .network(wire, caged_egress::MTU);
+        Ok(VmMachine {
+            vm: restorer.restore().map_err(Error::monitor)?,
+            saves: Mutex::new(Saves::new(disk, memory)),
+            link: self.link,
+            frames: Some(frames),
+            _daemons: Vec::new(),
+        })
+    }
+
+    fn image_disk(&self) -> Result<Disk> {
+        let path = self.image.erofs();
+        Disk::read_only(File::open(path).on("open the image", path)?).map_err(Error::isolation)
     }
 }
 
@@ -94,11 +129,17 @@ impl Machine for VmMachine {
     }
 
     fn pause(&self) -> Result<()> {
-        self.vm.pause().map_err(Error::isolation)
+        // So that a copy of it can be told who it is before its processes run.
+        self.link.hold(HOLD_PATIENCE);
+        self.vm.pause().map_err(Error::isolation).inspect_err(|_| self.link.release())
     }
 
     fn resume(&self) -> Result<()> {
-        self.vm.resume().map_err(Error::isolation)
+        self.vm.resume().map_err(Error::isolation).map(|()| self.link.release())
+    }
+
+    fn as_vm(&self) -> Option<&Self> {
+        Some(self)
     }
 
     fn post_mortem(&self, patience: Duration) -> PostMortem {
@@ -121,7 +162,7 @@ impl Machine for VmMachine {
 
     fn stop(&self, keep_disk: bool) {
         if !keep_disk {
-            disk::discard(&self.disk);
+            lock(&self.saves).disk.discard();
         }
         self.vm.stop();
     }

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use caged_egress::{Authority, Roots};
+use sha2::{Digest, Sha256};
 
 use super::roots::to_pem;
 use crate::error::{Error, OnPath, Result};
@@ -17,13 +18,15 @@ const FILE: &str = "proxy-ca.key";
 #[derive(Default)]
 pub struct SharedTls {
     authority: Mutex<Option<Arc<Authority>>>,
-    roots: Mutex<Option<Arc<Roots>>>,
+    roots: Mutex<Option<(Arc<Roots>, [u8; 32])>>,
 }
 
 /// Both ends of one sandbox's proxy.
 pub struct Tls {
     pub authority: Arc<Authority>,
     pub roots: Arc<Roots>,
+    /// Differs whenever what a guest is to trust does.
+    pub digest: [u8; 32],
 }
 
 impl SharedTls {
@@ -31,11 +34,13 @@ impl SharedTls {
     pub fn get(&self, home: &Path, roots: Vec<String>) -> Result<Tls> {
         let (mut authority, mut shared) = (lock(&self.authority), lock(&self.roots));
         let known = authority.take().map_or_else(|| open(home).map(Arc::new), Ok)?;
-        let unchanged = shared.take().filter(|shared| shared.pem() == roots);
-        Ok(Tls {
-            authority: Arc::clone(authority.insert(known)),
-            roots: Arc::clone(shared.insert(unchanged.unwrap_or_else(|| Roots::new(roots).into()))),
-        })
+        let unchanged = shared.take().filter(|(shared, _)| shared.pem() == roots);
+        let fresh = || {
+            let digest = Sha256::new_with_prefix(known.certificate()).chain_update(roots.concat());
+            (Roots::new(roots).into(), digest.finalize().into())
+        };
+        let (roots, digest) = shared.insert(unchanged.unwrap_or_else(fresh)).clone();
+        Ok(Tls { authority: Arc::clone(authority.insert(known)), roots, digest })
     }
 }
 

@@ -220,6 +220,9 @@ impl Draft {
                 if let Some(agent) = agents::recognise(argv, start.executable.as_deref()) {
                     tally.agent_type = Some(agent.into());
                 }
+                if start.resumed {
+                    return None;
+                }
             }
             _ => {}
         }
@@ -274,6 +277,11 @@ impl Draft {
             }
             self.events.push(row);
         }
+    }
+
+    /// The session and the number of its last event, unless it has yet to open.
+    pub fn position(&self) -> Option<(String, u64)> {
+        self.is_open.then(|| (self.claims.session_id.clone(), self.claims.event_count))
     }
 
     /// An event's number in this session, if it has one.

@@ -33,6 +33,11 @@ pub enum Entry {
         mode: Mode,
         reason: Option<&'static str>,
     },
+    /// The snapshot whose files have replaced those of a sandbox that stays in this state.
+    Restore {
+        state: State,
+        restored: String,
+    },
     Error {
         code: Fault,
         message: String,
@@ -66,9 +71,10 @@ impl Entry {
             Self::LlmCall(_) => EventKind::LlmCall,
             Self::ToolCall(_) => EventKind::ToolCall,
             Self::Error { .. } => EventKind::Error,
-            Self::Lifecycle { .. } | Self::Policy { .. } | Self::Budget { .. } => {
-                EventKind::Lifecycle
-            }
+            Self::Lifecycle { .. }
+            | Self::Policy { .. }
+            | Self::Budget { .. }
+            | Self::Restore { .. } => EventKind::Lifecycle,
         }
     }
 }
@@ -95,6 +101,9 @@ pub struct Start {
     /// Why it is not judged. Only the host's own event can have this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exempt: Option<Exemption>,
+    /// Whether it started in an earlier session, perhaps of another sandbox, and was judged there.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub resumed: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -162,6 +171,8 @@ pub enum Fault {
     SetupFailed,
     /// A service exited with an error.
     ServiceFailed,
+    /// An automatic snapshot could not be taken.
+    SnapshotFailed,
 }
 
 /// What a sandbox was made with. The environment is left out, since it may hold secrets.
@@ -178,6 +189,10 @@ pub struct Settings {
     pub agents: Vec<String>,
     pub secrets: Vec<String>,
     pub notices: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forked_from: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mounts: Vec<crate::Mount>,
 }
 
 #[derive(Serialize)]

@@ -52,6 +52,11 @@ impl Log {
         lock(&self.draft).claims.session_id.clone()
     }
 
+    /// The session and the number of its last event, except during a sleep.
+    pub fn position(&self) -> Option<(String, u64)> {
+        lock(&self.draft).position()
+    }
+
     /// About how much space the session's events take.
     pub fn bytes(&self) -> u64 {
         lock(&self.draft).bytes

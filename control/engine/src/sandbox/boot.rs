@@ -6,24 +6,25 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use caged_images::Image;
-use caged_protocol::{Report, Request, VERSION};
+use caged_protocol::{Identity, Report, Request, VERSION};
 
+use super::launch::{self, Greeting, Site, Start};
 use super::run::{Booted, Resources, Run};
 use super::uplink::Uplink;
 use super::warden::Warden;
-use super::{Sandbox, SandboxInfo, SandboxState, Size, Spec, budget};
+use super::{Sandbox, SandboxInfo, SandboxState, Spec, budget};
 use crate::cost::Purse;
 use crate::engine::Reservation;
 use crate::error::{Error, Result};
 use crate::guest::{Changes, Failure, Link, Reports, Watch};
-use crate::machine::{ContainerMachine, ContainerPlan, Machine, VmMachine, VmPlan};
+use crate::machine::Template;
 use crate::network::Tls;
 use crate::operator::Operator;
 use crate::progress::Reporter;
 use crate::record::entry::{self, Entry};
 use crate::record::{Log, Opening, Standing};
 use crate::trust::Judge;
-use crate::util::{blocking, lock};
+use crate::util::{blocking, lock, random};
 use crate::{Isolation, Money, Source, network};
 
 /// How long each phase of a sandbox's start took. Building a kernel or an image is not counted.
@@ -32,9 +33,9 @@ use crate::{Isolation, Money, Source, network};
 pub struct StartTimes {
     /// Making the disk and the machine, until the vCPUs or the container's launcher run.
     pub allocate: Duration,
-    /// Booting the kernel, or building the container, until the agent speaks.
+    /// Booting or restoring the kernel, or building the container, until the agent speaks.
     pub kernel: Duration,
-    /// Mounting a microVM's root file system.
+    /// Mounting a microVM's root file system, unless it was restored.
     pub rootfs: Duration,
     /// Applying the settings, starting the recorder and opening the session.
     pub ready: Duration,
@@ -47,13 +48,13 @@ pub struct Boot {
     pub image: Image,
     pub progress: Reporter,
     pub pcap: Option<PathBuf>,
-    pub first: bool,
+    pub start: Start,
 }
 
 /// A machine that runs, and whose agent has not spoken yet.
 struct Launched {
     resources: Resources,
-    settings: caged_protocol::Settings,
+    greeting: Greeting,
     uplink: Uplink,
     log: Arc<Log>,
     warden: Arc<Warden>,
@@ -73,33 +74,51 @@ impl Stopwatch {
 
 /// Boots the sandbox and opens a session. The caller has the turn, and sets the state.
 pub async fn boot(sandbox: &Sandbox, boot: Boot) -> Result<Arc<Run>> {
-    let (spec, is_first) = (sandbox.spec(), boot.first);
+    let (spec, is_first) = (sandbox.spec(), matches!(boot.start, Start::New { .. }));
     let (link, mut reports, socket) = Link::open()?;
-    let Launched { mut resources, settings, uplink, log, warden, tls, began } = {
+    let Launched { mut resources, greeting, uplink, log, warden, tls, began } = {
         let (sandbox, link) = (sandbox.clone(), Arc::clone(&link));
         blocking(move || launch(&sandbox, boot, socket, link)).await?
     };
     let mut stopwatch = Stopwatch(began);
     let mut times = StartTimes { allocate: stopwatch.lap(), ..StartTimes::default() };
 
-    let (hostname, sensitive) = (settings.hostname.clone(), settings.sensitive_paths.clone());
-    let greeting = async {
+    let (hostname, sensitive) =
+        (sandbox.info().hostname(), spec.sensitive_globs(&sandbox.info().workdir));
+    let greet = async {
         expect(&mut reports, &Report::Hello { version: VERSION }).await?;
         times.kernel = stopwatch.lap();
+        let Greeting::Booted { settings, template } = &greeting else { return Ok(()) };
         expect(&mut reports, &Report::Mounted).await?;
         times.rootfs = stopwatch.lap();
-        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let configure = Request::Configure(caged_protocol::Settings { time, ..settings });
-        link.send(&configure).await.map_err(|_| Failure::HungUp)?;
-        expect(&mut reports, &Report::Ready).await
+        let settings = caged_protocol::Settings { time: now(), ..(**settings).clone() };
+        link.send(&Request::Configure(settings)).await.map_err(|_| Failure::HungUp)?;
+        expect(&mut reports, &Report::Ready).await?;
+        if template.is_none() {
+            return Ok(());
+        }
+        link.send(&Request::Freeze).await.map_err(|_| Failure::HungUp)?;
+        expect(&mut reports, &Report::Frozen).await
     };
-    let greeted = tokio::time::timeout(spec.start_timeout, greeting).await;
+    let greeted = tokio::time::timeout(spec.start_timeout, greet).await;
     if let Err(failure) = greeted.unwrap_or(Err(Failure::Unresponsive(spec.start_timeout))) {
         return blocking(move || {
+            if let Greeting::Restored { template: Some(template) } = greeting {
+                template.discard();
+            }
             let (reason, console) = resources.explain(&failure);
             Err(Error::Boot { reason, console })
         })
         .await;
+    }
+    let is_restored = !matches!(greeting, Greeting::Booted { template: None, .. });
+    if let Greeting::Booted { template: Some(template), .. } = greeting {
+        resources = keep_template(sandbox, resources, template).await?;
+    }
+    if is_restored {
+        // The agent takes requests in order, so nothing need wait for its answer.
+        let identity = Identity { time: now(), hostname: hostname.clone(), seed: random()? };
+        link.send(&Request::Become(identity)).await?;
     }
 
     // Only now does the session exist, so a start that fails leaves none behind.
@@ -118,6 +137,7 @@ pub async fn boot(sandbox: &Sandbox, boot: Boot) -> Result<Arc<Run>> {
         record_mib: spec.record_mib,
         memory_mib: info.memory_mib,
         disk_gib: (info.isolation == Isolation::Vm).then_some(info.disk_gib),
+        is_restored,
     };
     let changes =
         Arc::new(Changes::new(info.workspace().to_owned(), sensitive, spec.summarised_folders));
@@ -128,6 +148,7 @@ pub async fn boot(sandbox: &Sandbox, boot: Boot) -> Result<Arc<Run>> {
             manifests.iter().for_each(|path| changes.add(&path.to_string_lossy(), None));
         }
     }
+    warden.turns.belong_to(sandbox);
     let booted =
         Booted { resources, link, reports, log, warden, changes, watch, start_times: times };
     let run = Run::begin(booted, Arc::clone(&sandbox.0.ledger));
@@ -141,29 +162,47 @@ pub async fn boot(sandbox: &Sandbox, boot: Boot) -> Result<Arc<Run>> {
     Ok(run)
 }
 
+/// Saves a guest that has just booted, and is held. Without that, the next one only starts slower.
+async fn keep_template(
+    sandbox: &Sandbox,
+    resources: Resources,
+    template: Template,
+) -> Result<Resources> {
+    let ledger = Arc::clone(&sandbox.0.ledger);
+    blocking(move || {
+        if let Err(error) = resources.vm()?.save_held().and_then(|saved| template.keep(&saved)) {
+            let notice = format!("the next sandbox will boot cold too, as {error}");
+            ledger.update(|info| info.notices.push(notice))?;
+        }
+        Ok(resources)
+    })
+    .await
+}
+
+fn now() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
 /// Does the blocking part.
 fn launch(sandbox: &Sandbox, boot: Boot, socket: UnixStream, link: Arc<Link>) -> Result<Launched> {
-    let Boot { operator, memory, image, progress, pcap, first } = boot;
+    let Boot { operator, memory, image, progress, pcap, start } = boot;
     let (state, ledger) = (&sandbox.0.state, &sandbox.0.ledger);
     let (info, spec) = (sandbox.info(), sandbox.spec());
-    let size = Size { cpus: info.cpus, memory_mib: info.memory_mib, disk_gib: info.disk_gib };
     let held = image.hold().map_err(Error::image)?;
     let uplink = Uplink::new(&operator, &info.network, info.isolation, pcap)?;
-
-    let (began, mut notices);
-    let machine: Box<dyn Machine> = if info.isolation == Isolation::Vm {
-        let kernel = spec.kernel.clone().map_or_else(|| state.kernel(None, &progress), Ok)?;
-        let plan = VmPlan::prepare(state, &kernel, &image, size)?;
-        (began, notices) = (Instant::now(), Vec::new());
-        Box::new(VmMachine::start(plan, size, &ledger.folder, socket)?)
-    } else {
-        let plan = ContainerPlan::prepare(state, uplink.interface.is_some(), &image)?;
-        began = Instant::now();
-        let container =
-            ContainerMachine::start(&plan, &info.id, size, &ledger.folder, socket, link)?;
-        notices = container.notices().collect();
-        Box::new(container)
+    let tls = state.tls(&operator)?;
+    let site = Site {
+        state,
+        info: &info,
+        spec: &spec,
+        folder: &ledger.folder,
+        image: &image,
+        interface: uplink.interface,
+        tls: &tls,
+        progress: &progress,
     };
+    let launch::Started { machine, greeting, mut notices, began } =
+        site.start(start, socket, link)?;
     // The rest happens while the guest boots.
     notices.extend_from_slice(image.notices());
     notices.retain(|notice| !info.notices.contains(notice));
@@ -173,23 +212,16 @@ fn launch(sandbox: &Sandbox, boot: Boot, socket: UnixStream, link: Arc<Link>) ->
         info.started_at = Some(SystemTime::now());
     })?;
     let (log, warden) = open_books(sandbox, &spec, &operator)?;
-    let tls = state.tls(&operator)?;
-    let settings = caged_protocol::Settings {
-        first_boot: first,
-        interface: uplink.interface,
-        roots: tls.for_guest(info.installs_for.is_some()),
-        ..guest_settings(&info, spec)
-    };
     let resources = Resources {
         machine,
         egress: None,
         operator,
         setup_hosts: Vec::new(),
         is_cut: false,
-        _memory: memory,
+        memory: Some(memory),
         _image: held,
     };
-    Ok(Launched { resources, settings, uplink, log, warden, tls, began })
+    Ok(Launched { resources, greeting, uplink, log, warden, tls, began })
 }
 
 /// Prepares its session, and what its proxy asks.
@@ -220,19 +252,6 @@ fn open_books(
     Ok((log, warden))
 }
 
-fn guest_settings(info: &SandboxInfo, spec: Spec) -> caged_protocol::Settings {
-    // A clone wants an empty folder, and brings the working one with it.
-    let workdir = if info.repo.is_some() { info.workspace() } else { &info.workdir };
-    caged_protocol::Settings {
-        hostname: info.name.as_deref().unwrap_or(&info.id).replace('_', "-"),
-        workdir: workdir.into(),
-        sensitive_paths: spec.sensitive_globs(&info.workdir),
-        user: spec.user,
-        summarised_folders: spec.summarised_folders,
-        ..Default::default()
-    }
-}
-
 fn describe(info: &SandboxInfo, uplink: &Uplink) -> entry::Settings {
     entry::Settings {
         isolation: info.isolation,
@@ -245,12 +264,17 @@ fn describe(info: &SandboxInfo, uplink: &Uplink) -> entry::Settings {
         agents: info.agents.clone(),
         secrets: info.secrets.clone(),
         notices: info.notices.clone(),
+        forked_from: info.forked_from.clone(),
+        mounts: info.mounts.clone(),
     }
 }
 
 async fn expect(reports: &mut Reports, expected: &Report) -> Result<(), Failure> {
-    if reports.next().await? == *expected {
-        return Ok(());
+    loop {
+        match reports.next().await? {
+            report if report == *expected => return Ok(()),
+            Report::Heartbeat => {}
+            _ => return Err(Failure::Protocol(format!("something else than {expected:?}"))),
+        }
     }
-    Err(Failure::Protocol(format!("something else than {expected:?}")))
 }

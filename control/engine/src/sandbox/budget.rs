@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::run::{Ending, Reach, Run, Sleep};
 use super::{Sandbox, SandboxInfo, SandboxState, Shared};
-use crate::cost::{Caps, Limit, Payer};
+use crate::cost::{Caps, Limit};
 use crate::engine::State;
 use crate::error::{Error, Result};
 use crate::util::blocking;
@@ -29,10 +29,10 @@ impl Sandbox {
             if info.state == SandboxState::Destroyed {
                 return Err(info.refusal());
             }
-            let limit =
-                Limit { payer: Payer::Sandbox, amount: budget, spent: info.usage.total_cost() };
-            let (state, account) = (Arc::clone(&sandbox.0.state), info.account.clone());
-            let caps = blocking(move || state.caps(&account)).await?;
+            let (state, of) = (Arc::clone(&sandbox.0.state), info.clone());
+            let read =
+                move || Ok((state.caps(&of.account)?, Limit::budget(&state.record, &of, budget)?));
+            let (caps, limit) = blocking(read).await?;
             caps.check(budget)?;
             if limit.is_exhausted() {
                 return Err(Error::Invalid(format!(
@@ -55,8 +55,12 @@ impl Sandbox {
     /// Wakes its guest, if it may spend. The caller has the turn.
     pub(super) async fn wake_run(&self, run: &Arc<Run>) -> Result<()> {
         let (state, info) = (Arc::clone(&self.0.state), self.info());
-        let caps = blocking(move || check_funds(&state, &info)).await?;
-        run.wake().await?;
+        let (caps, memory) = blocking(move || {
+            let reserve = || state.reserve(info.memory_mib, &state.operator()?.limits);
+            Ok((check_funds(&state, &info)?, info.is_paged_out.then(reserve).transpose()?))
+        })
+        .await?;
+        run.wake(memory).await?;
         refresh(run, caps).await
     }
 
@@ -92,13 +96,16 @@ impl Sandbox {
                 }
             }
             if state == SandboxState::Stopped
-                && Arc::clone(&run).sleep(Sleep::OverBudget(reason.clone())).await.is_ok()
+                && sandbox
+                    .sleep_run(Arc::clone(&run), Sleep::OverBudget(reason.clone()))
+                    .await
+                    .is_ok()
             {
                 return Ok(());
             }
             // It ends next, whether or not this could be recorded.
             let _ = run.set_reach(Reach::Cut).await;
-            run.end(Ending { state, reason: Some(reason), at_once: true }).await
+            run.end(Ending { at_once: true, ..Ending::new(state, Some(reason)) }).await
         })
         .await
     }
@@ -116,11 +123,11 @@ pub fn caps_for(state: &State, info: &SandboxInfo) -> Result<Caps> {
 
 /// Refuses a start that could spend nothing. It blocks.
 pub fn check_funds(state: &State, info: &SandboxInfo) -> Result<Caps> {
-    let (caps, spent) = (caps_for(state, info)?, info.usage.total_cost());
-    let budget =
-        caps.confine(info.budget).map(|amount| Limit { payer: Payer::Sandbox, amount, spent });
+    let caps = caps_for(state, info)?;
+    let budget = caps.confine(info.budget).map(|amount| Limit::budget(&state.record, info, amount));
     let monthly = caps.monthly.map(|cap| Limit::monthly(&state.record, &info.account, cap));
-    let exhausted = budget.into_iter().chain(monthly.transpose()?).find(Limit::is_exhausted);
+    let exhausted =
+        budget.transpose()?.into_iter().chain(monthly.transpose()?).find(Limit::is_exhausted);
     exhausted.map_or(Ok(caps), |limit| Err(limit.refusal(info)))
 }
 

@@ -2,20 +2,22 @@
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use caged_egress::Rule;
 use caged_protocol::WORKSPACE;
 
-use super::{PendingSandbox, Repo, Sandbox, SandboxInfo, Spec, check, setup};
+use super::saving::SetupCache;
+use super::{Mount, Origin, PendingSandbox, Repo, Sandbox, SandboxInfo, Spec, check, setup};
 use crate::error::{Error, Result};
 use crate::secrets;
 use crate::util::blocking;
-use crate::{Engine, Isolation, Money, Network, OnBudget};
+use crate::{Checkpoints, Engine, Isolation, Money, Network, OnBudget};
 
 pub(crate) const DEFAULT_TEMPLATE: &str = "minimal";
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Size {
     pub cpus: u8,
     pub memory_mib: u32,
@@ -34,6 +36,11 @@ pub struct SandboxBuilder {
     pub(super) installs_for: Option<(String, caged_images::Image)>,
     /// The sandbox whose last snapshot this one runs on.
     pub(super) reads: Option<SandboxInfo>,
+    pub(super) origin: Option<Arc<Origin>>,
+    pub(super) files_only: bool,
+    pub(super) cold_boot: bool,
+    pub(super) cache_setup: bool,
+    pub(super) mounts: Vec<Mount>,
     pub(super) size: Size,
     pub(super) network: Option<Network>,
     pub(super) pcap: Option<PathBuf>,
@@ -60,6 +67,11 @@ impl SandboxBuilder {
             template: None,
             installs_for: None,
             reads: None,
+            origin: None,
+            files_only: false,
+            cold_boot: false,
+            cache_setup: false,
+            mounts: Vec::new(),
             size: Size { cpus: 2, memory_mib: 512, disk_gib: 5 },
             network: None,
             pcap: None,
@@ -283,6 +295,40 @@ impl SandboxBuilder {
         self
     }
 
+    /// What is saved before each call to a model, for [`Engine::checkpoint_at`]. The default is
+    /// [`Checkpoints::Files`].
+    pub fn checkpoints(mut self, checkpoints: Checkpoints) -> Self {
+        self.spec.checkpoints = checkpoints;
+        self
+    }
+
+    /// Shares one of the host's folders, up to 8. Such a microVM boots cold, and its memory cannot
+    /// be saved. No snapshot holds what is in a mount.
+    pub fn mount(mut self, mount: Mount) -> Self {
+        self.mounts.push(mount);
+        self
+    }
+
+    /// Boots a microVM's kernel. By default the first with these settings does, and the later ones
+    /// are restored from it, with its kernel's random layout.
+    pub fn cold_boot(mut self, cold: bool) -> Self {
+        self.cold_boot = cold;
+        self
+    }
+
+    /// Starts from where this member's last sandbox with the same settings stood after its
+    /// [init script](Self::init_script), instead of running that again.
+    pub fn cache_setup(mut self, cache: bool) -> Self {
+        self.cache_setup = cache;
+        self
+    }
+
+    /// Leaves out the memory of the [snapshot](Engine::sandbox_from) that it starts from.
+    pub fn files_only(mut self, files_only: bool) -> Self {
+        self.files_only = files_only;
+        self
+    }
+
     pub(crate) fn on_last_snapshot_of(self, sandbox: SandboxInfo) -> Self {
         Self { reads: Some(sandbox), ..self }
     }
@@ -313,6 +359,12 @@ impl SandboxBuilder {
         check::range("the heartbeat timeout, in seconds,", heartbeat, 2..=86_400)?;
         let idle = self.idle_timeout.map_or(1, |timeout| timeout.as_secs());
         check::range("the idle timeout, in seconds,", idle, 1..=u32::MAX.into())?;
+        SetupCache::check(self)?;
+        if self.files_only && self.origin.is_none() {
+            return Err(Error::Invalid(
+                "--files-only is for a snapshot; name one, or leave it out".into(),
+            ));
+        }
         self.name.as_deref().map_or(Ok(()), check::sandbox_name)?;
         check::env(&spec.env)?;
         if let Some(error) = spec.known_hosts.iter().find_map(|it| it.parse::<Rule>().err()) {

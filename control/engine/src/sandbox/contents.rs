@@ -62,9 +62,13 @@ impl Run {
             (info.persistent || info.budget.is_some()) && info.isolation == Isolation::Vm
         };
         if wanted {
-            // A guest that cannot sync only risks its own files.
-            let _ = timeout(JOB_PATIENCE, Work::upkeep(self, "sync").collect(FileTask::Sync)).await;
+            self.sync_disk_now().await;
         }
+    }
+
+    pub async fn sync_disk_now(self: &Arc<Self>) {
+        // A guest that cannot sync only risks its own files.
+        let _ = timeout(JOB_PATIENCE, Work::upkeep(self, "sync").collect(FileTask::Sync)).await;
     }
 
     pub async fn survey(self: &Arc<Self>) -> Result<Survey> {

@@ -171,9 +171,17 @@ impl Work {
         Self { run, purpose, verb, path: "/".into(), user: None, limit: MAX_IN_MEMORY }
     }
 
-    async fn start(&self, task: FileTask) -> Result<Process> {
+    /// Work on all of its files, during which it is not idle.
+    pub fn snapshot(run: &Arc<Run>, verb: &'static str) -> Self {
+        Self { purpose: Purpose::Work, ..Self::upkeep(run, verb) }
+    }
+
+    pub async fn start(&self, task: FileTask) -> Result<Process> {
         // The workload can stop these, and they must not pile up. A sync cannot be killed.
-        let is_bounded = matches!(task, FileTask::Capture { .. } | FileTask::Survey);
+        let is_bounded = matches!(
+            task,
+            FileTask::Capture { .. } | FileTask::Survey | FileTask::Pack | FileTask::Unpack
+        );
         match self.run.link.start(Task::File(task), self.purpose, || None).await? {
             Ok(job) if is_bounded => Ok(Process::new(job, &self.run.link).kill_on_drop()),
             Ok(job) => Ok(Process::new(job, &self.run.link)),
@@ -235,7 +243,7 @@ impl Work {
         log.store().await
     }
 
-    fn check(&self, status: ExitStatus) -> Result<()> {
+    pub fn check(&self, status: ExitStatus) -> Result<()> {
         match (status.code(), status.signal()) {
             (0, _) => Ok(()),
             (libc::EINVAL, None) => Err(self.failed(io::Error::other("it is not a regular file"))),
@@ -249,7 +257,7 @@ impl Work {
         }
     }
 
-    fn failed(&self, error: io::Error) -> Error {
+    pub fn failed(&self, error: io::Error) -> Error {
         Error::Guest { action: format!("{} {:?}", self.verb, self.path), error }
     }
 }

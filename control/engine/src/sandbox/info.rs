@@ -8,12 +8,13 @@ use caged_protocol::WORKSPACE;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use super::Size;
 use crate::cost::Limit;
 use crate::error::{Error, Result};
 use crate::home::SandboxFolder;
 use crate::record::Record;
 use crate::util::{lock, named_variants};
-use crate::{Isolation, Money, Network, OnBudget, Usage};
+use crate::{Isolation, Money, Mount, Network, OnBudget, Usage};
 
 /// Where a sandbox is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,9 +24,9 @@ pub enum SandboxState {
     Pending,
     /// It runs.
     Running,
-    /// It sleeps, with its processes in memory.
+    /// It sleeps, with its processes.
     Paused,
-    /// Only its disk is kept.
+    /// Only its disk is kept and, if it was suspended, its memory on that.
     Stopped,
     /// It is stopped because it failed.
     Error,
@@ -70,6 +71,11 @@ pub struct SandboxInfo {
     pub wakes_on_use: bool,
     /// Whether it is paused for having spent its budget, or its account's monthly cap.
     pub is_over_budget: bool,
+    /// Whether it sleeps with its memory on the disk, and so takes none of the host's.
+    #[serde(default)]
+    pub is_paged_out: bool,
+    /// The state that it was in, if it is stopped because it was [suspended](crate::Sandbox::suspend).
+    pub suspended: Option<SandboxState>,
     /// Whether its disk outlasts its process.
     pub persistent: bool,
     /// Its image's name.
@@ -96,12 +102,19 @@ pub struct SandboxInfo {
     pub reads_snapshot_of: Option<String>,
     /// Whether its budget destroyed it, and its disk is still kept.
     pub has_last_snapshot: bool,
+    /// The sandbox, or the snapshot, that it was made of.
+    pub forked_from: Option<String>,
+    /// The host's folders that it shares.
+    #[serde(default)]
+    pub mounts: Vec<Mount>,
     /// The coding agents that it was made with.
     pub agents: Vec<String>,
     /// The names of the stored secrets that it was given.
     pub secrets: Vec<String>,
     /// The most that it may spend.
     pub budget: Option<Money>,
+    /// The sandbox whose spending, and that of its other forks, also counts against that.
+    pub shares_budget_of: Option<String>,
     /// What happens then.
     pub on_budget: OnBudget,
     /// What it has used, in all of its sessions.
@@ -132,7 +145,21 @@ impl SandboxInfo {
     pub(crate) fn enter(&mut self, state: SandboxState, reason: Option<String>) {
         (self.state, self.reason) = (state, reason);
         (self.wakes_on_use, self.is_over_budget) = (false, false);
+        (self.is_paged_out, self.suspended) = (false, None);
         self.stopped_at = (!state.is_live()).then(SystemTime::now);
+    }
+
+    /// The first of the sandboxes that share its budget.
+    pub(crate) fn budget_root(&self) -> &str {
+        self.shares_budget_of.as_deref().unwrap_or(&self.id)
+    }
+
+    pub(crate) fn hostname(&self) -> String {
+        self.name.as_deref().unwrap_or(&self.id).replace('_', "-")
+    }
+
+    pub(crate) fn size(&self) -> Size {
+        Size { cpus: self.cpus, memory_mib: self.memory_mib, disk_gib: self.disk_gib }
     }
 
     /// The folder whose files are the project.

@@ -66,7 +66,7 @@ async fn sleep_if_idle(sandbox: Sandbox, timeout: Duration) -> Result<()> {
         if run.is_paused() || run.link.idle_for() < timeout {
             return Ok(());
         }
-        run.sleep(Sleep::Idle(timeout)).await
+        sandbox.sleep_run(run, Sleep::Idle(timeout)).await
     })
     .await
 }

@@ -1,6 +1,7 @@
 //! One boot of a sandbox: its changes of state, and its one way to end.
 
 use std::fs::File;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -8,13 +9,14 @@ use caged_egress::{Egress, Policy};
 use caged_protocol::Request;
 use tokio::sync::watch;
 
+use super::saving::History;
 use super::terminal::Terminals;
 use super::warden::Warden;
 use super::{Ledger, SandboxState, StartTimes};
 use crate::engine::Reservation;
 use crate::error::{Error, Result};
 use crate::guest::{Changes, Driver, Failure, Link, Reports, Watch};
-use crate::machine::Machine;
+use crate::machine::{Machine, VmMachine};
 use crate::operator::Operator;
 use crate::record::Log;
 use crate::record::entry::{BUDGET_CUT, Entry, Fault};
@@ -44,12 +46,18 @@ pub struct Resources {
     /// What it may reach beside its allowlist, while set-up runs.
     pub setup_hosts: Vec<String>,
     pub is_cut: bool,
-    pub _memory: Reservation,
+    /// `None` while its memory is on the disk.
+    pub memory: Option<Reservation>,
     /// Keeps its image from being pruned.
     pub _image: File,
 }
 
 impl Resources {
+    pub fn vm(&self) -> Result<&VmMachine> {
+        let container = || Error::Unsupported("a container's memory cannot be saved".into());
+        self.machine.as_vm().ok_or_else(container)
+    }
+
     /// The best account of a failure, and the console's last lines.
     pub fn explain(&self, failure: &Failure) -> (String, String) {
         let hung_up = matches!(failure, Failure::HungUp);
@@ -71,6 +79,8 @@ pub enum Sleep {
     Asked,
     Idle(Duration),
     OverBudget(String),
+    /// It slept when it was suspended.
+    Again,
 }
 
 /// How a run was asked to end.
@@ -81,11 +91,13 @@ pub struct Ending {
     pub reason: Option<String>,
     /// Whether its processes are killed unasked, and a guest that dawdles is not waited for.
     pub at_once: bool,
+    /// Whether it is paused and saved, and so must not run another instruction.
+    pub is_saved: bool,
 }
 
 impl Ending {
     pub fn new(state: SandboxState, reason: Option<String>) -> Self {
-        Self { state, reason, at_once: false }
+        Self { state, reason, at_once: false, is_saved: false }
     }
 }
 
@@ -111,6 +123,9 @@ pub struct Run {
     pub capturing: tokio::sync::Mutex<()>,
     pub terminals: Terminals,
     pub start_times: StartTimes,
+    pub history: tokio::sync::Mutex<History>,
+    /// Whether its files were packed for this sleep.
+    pub is_packed: AtomicBool,
     /// Locked for each change of state, and empty after the end.
     resources: Mutex<Option<Resources>>,
     paused: watch::Sender<bool>,
@@ -129,6 +144,8 @@ impl Run {
             link,
             log,
             warden,
+            history: History::new(ledger.folder.guest_files()).into(),
+            is_packed: AtomicBool::new(false),
             ledger,
             changes,
             capturing: Default::default(),
@@ -150,6 +167,9 @@ impl Run {
     async fn supervise(self: Arc<Self>, mut driver: Driver, mut reports: Reports) {
         let shutdown = async {
             let ending = self.told_to_end().await;
+            if ending.is_saved {
+                return Ok(());
+            }
             let keep_disk = self.keeps_disk(&ending);
             let request = Request::Shutdown { keep_disk, ask_first: keep_disk && !ending.at_once };
             // A paused guest still holds events. If any step fails, the wait runs out.
@@ -184,7 +204,9 @@ impl Run {
             self.let_drain(Egress::is_uploading, UPLOAD_PATIENCE).await;
         }
         // `end` tries again to close the session, and has a caller to tell.
-        let _ = blocking(move || self.finish(outcome.err().as_ref(), || driver.finish())).await;
+        let is_saved = self.ending.borrow().as_ref().is_some_and(|ending| ending.is_saved);
+        let last_events = move || driver.finish(is_saved);
+        let _ = blocking(move || self.finish(outcome.err().as_ref(), last_events)).await;
     }
 
     /// Waits, for at most `patience`, until its network is no longer `busy`.
@@ -232,7 +254,7 @@ impl Run {
 
     pub async fn sleep(self: Arc<Self>, why: Sleep) -> Result<()> {
         let (reason, patience) = match &why {
-            Sleep::Asked => (None, Duration::MAX),
+            Sleep::Asked | Sleep::Again => (None, Duration::MAX),
             Sleep::Idle(time) => {
                 (Some(format!("it was idle for {} s", time.as_secs())), Duration::MAX)
             }
@@ -257,12 +279,15 @@ impl Run {
         .await
     }
 
-    pub async fn wake(self: &Arc<Self>) -> Result<()> {
+    /// `memory` is for one that was paged out.
+    pub async fn wake(self: &Arc<Self>, memory: Option<Reservation>) -> Result<()> {
         self.change(|run, resources| {
+            run.is_packed.store(false, Ordering::Relaxed);
             // First, so that nothing runs unrecorded.
             run.log.reopen();
             run.log.store_blocking()?;
             resources.machine.resume()?;
+            resources.memory = resources.memory.take().or(memory);
             run.log.start_clock();
             run.paused.send_replace(false);
             run.link.touch();
@@ -317,10 +342,16 @@ impl Run {
         .await
     }
 
-    async fn change(
+    /// Notes that its machine has been paused, or resumed, outside of a sleep.
+    pub fn set_paused(&self, paused: bool) {
+        self.paused.send_replace(paused);
+    }
+
+    /// Does blocking work on its machine, which nothing else changes meanwhile.
+    pub async fn change<T: Send + 'static>(
         self: &Arc<Self>,
-        change: impl FnOnce(&Self, &mut Resources) -> Result<()> + Send + 'static,
-    ) -> Result<()> {
+        change: impl FnOnce(&Self, &mut Resources) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let run = Arc::clone(self);
         blocking(move || {
             change(&run, lock(&run.resources).as_mut().ok_or_else(|| run.link.gone())?)
@@ -354,7 +385,7 @@ impl Run {
         let unasked = if persistent { SandboxState::Stopped } else { SandboxState::Destroyed };
         let ending = asked.unwrap_or(Ending::new(unasked, None));
         resources.machine.stop(self.keeps_disk(&ending));
-        let Ending { mut state, mut reason, at_once } = ending;
+        let Ending { mut state, mut reason, at_once, .. } = ending;
         if state == SandboxState::Stopped && failure.is_some() {
             state = SandboxState::Error;
         }

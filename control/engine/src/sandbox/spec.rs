@@ -1,5 +1,5 @@
-//! What each boot of a sandbox needs, beside what listings show. It may hold secrets, so it lives
-//! and dies with the sandbox's folder. This is a stored format: only add to it.
+//! What each boot of a sandbox needs, beside what listings show. It may hold secrets, so it is
+//! kept only in the folders of the sandbox and its snapshots. This is a stored format: only add to it.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -11,6 +11,7 @@ use std::{fs, io};
 use caged_protocol::TRUST_STORE;
 use serde::{Deserialize, Serialize};
 
+use crate::Checkpoints;
 use crate::error::{Error, OnPath, Result};
 use crate::home::SandboxFolder;
 use crate::secrets::{self, Grant};
@@ -78,6 +79,8 @@ pub struct Spec {
     /// The packages that it was made with, which its trust score takes as declared.
     pub packages: Vec<String>,
     pub record_prompts: bool,
+    #[serde(default)]
+    pub checkpoints: Checkpoints,
 }
 
 impl Default for Spec {
@@ -98,6 +101,7 @@ impl Default for Spec {
             known_hosts: Vec::new(),
             packages: Vec::new(),
             record_prompts: true,
+            checkpoints: Checkpoints::default(),
         }
     }
 }
@@ -125,6 +129,13 @@ impl Spec {
         self.env.push((name.into(), placeholder.clone().into()));
         self.secrets.push(Grant { name: name.into(), placeholder: placeholder.clone(), own: None });
         Ok(placeholder)
+    }
+
+    /// Takes these secrets away, with their variables.
+    pub fn revoke(&mut self, is_revoked: impl Fn(&Grant) -> bool) {
+        for grant in self.secrets.extract_if(.., |grant| is_revoked(grant)) {
+            self.env.retain(|(_, value)| *value != *grant.placeholder);
+        }
     }
 
     /// The sensitive paths, as globs over absolute ones.

@@ -1,17 +1,26 @@
 //! A sandbox's changes of state. They take turns, and each runs to its end once it has begun.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::boot::{self, Boot};
+use super::launch::Start;
 use super::run::{Ending, Run, Sleep};
+use super::saving::{page_out_later, take_suspended_memory};
 use super::{Sandbox, SandboxState, budget};
 use crate::Receipt;
 use crate::error::Result;
 use crate::record::Scope;
 use crate::util::{blocking, to_completion};
 
+/// How long a sleep waits for its snapshot.
+const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(60);
+
+/// The same, for a guest that may spend no more.
+const BUDGET_PATIENCE: Duration = Duration::from_secs(5);
+
 impl Sandbox {
-    /// Stops every process from running, and closes the session. Until [`Self::wake`], calls that
+    /// Takes a snapshot, stops every process from running, and closes the session. Until [`Self::wake`], calls that
     /// need the guest fail. Its clock, and so its commands' timeouts, run on.
     pub async fn sleep(&self) -> Result<()> {
         let sandbox = self.clone();
@@ -21,7 +30,7 @@ impl Sandbox {
                     sandbox.update(|info| info.enter(SandboxState::Paused, None)).await
                 }
                 info if info.state == SandboxState::Running => {
-                    sandbox.live_run()?.sleep(Sleep::Asked).await
+                    sandbox.sleep_run(sandbox.live_run()?, Sleep::Asked).await
                 }
                 info => Err(info.refusal()),
             }
@@ -30,14 +39,30 @@ impl Sandbox {
     }
 
     /// Has it run again, in a new session: from where it slept or, if it is stopped or has failed,
-    /// by booting from its disk.
+    /// by booting from its disk. One that was [suspended](Self::suspend) has its processes back.
     pub async fn wake(&self) -> Result<()> {
         self.run_again(true).await
     }
 
-    /// As [`Self::wake`], but only from a sleep, and so with no more of the host than it has.
+    /// As [`Self::wake`], but only from a sleep.
     pub async fn resume(&self) -> Result<()> {
         self.run_again(false).await
+    }
+
+    /// The caller has the turn.
+    pub(super) async fn sleep_run(&self, run: Arc<Run>, why: Sleep) -> Result<()> {
+        let patience = match why {
+            Sleep::Asked | Sleep::Idle(_) => Some(SNAPSHOT_PATIENCE),
+            Sleep::OverBudget(_) => Some(BUDGET_PATIENCE),
+            Sleep::Again => None,
+        };
+        let keeper = self.keeper(&run);
+        if let Some(patience) = patience.filter(|_| self.info().is_asked_for())
+            && tokio::time::timeout(patience, keeper.save_for_sleep()).await.is_err()
+        {
+            keeper.report(&format!("the sleep has no snapshot, as that took over {patience:?}"));
+        }
+        run.sleep(why).await.inspect(|()| page_out_later(self))
     }
 
     async fn run_again(&self, may_boot: bool) -> Result<()> {
@@ -101,7 +126,7 @@ impl Sandbox {
             let _ = blocking(move || ledger.prepare_last_snapshot()).await;
         }
         let ended = match self.latest_run() {
-            Some(run) => run.end(Ending { state, reason: reason.clone(), at_once }).await,
+            Some(run) => run.end(Ending { at_once, ..Ending::new(state, reason.clone()) }).await,
             None => Ok(()),
         };
         blocking(move || ledger.settle(state, reason)).await.and(ended)
@@ -155,18 +180,30 @@ impl Sandbox {
         if self.state() == SandboxState::Pending { Err(self.info().refusal()) } else { Ok(()) }
     }
 
-    async fn restart(&self) -> Result<()> {
-        let (state, info) = (Arc::clone(&self.0.state), self.info());
+    pub(super) async fn restart(&self) -> Result<()> {
+        let (state, ledger) = (Arc::clone(&self.0.state), Arc::clone(&self.0.ledger));
+        let info = self.info();
         let boot = blocking(move || {
             budget::check_funds(&state, &info)?;
             let operator = state.operator()?;
             let memory = state.reserve(info.memory_mib, &operator.limits)?;
             let image = state.image_of(&info)?;
+            let start = match take_suspended_memory(&ledger.folder)? {
+                Some(Ok(memory)) => Start::Suspended(memory),
+                Some(Err(error)) => {
+                    let notice = format!("it has its files but not its processes, as {error}");
+                    ledger.update(|info| info.notices.push(notice))?;
+                    ledger.folder.release().map(|()| Start::Disk)?
+                }
+                None => Start::Disk,
+            };
             let progress = Arc::new(|_: crate::Progress<'_>| {});
-            Ok(Boot { operator, memory, image, progress, pcap: None, first: false })
+            Ok(Boot { operator, memory, image, progress, pcap: None, start })
         });
-        let run = boot::boot(self, boot.await?).await?;
+        let boot = boot.await?;
+        let needs_services = matches!(boot.start, Start::Disk) && self.spec().setup_hosts.is_none();
+        let run = boot::boot(self, boot).await?;
         run.open_for_use().await?;
-        if self.spec().setup_hosts.is_none() { self.start_services(&run).await } else { Ok(()) }
+        if needs_services { self.start_services(&run).await } else { Ok(()) }
     }
 }

@@ -8,6 +8,7 @@ use caged_meter::Call;
 use caged_notation::Money;
 use tokio::runtime::Handle;
 
+use super::saving::Turns;
 use crate::cost::{Purse, Reservation};
 use crate::record::{Finished, Log};
 use crate::util::lock;
@@ -15,6 +16,7 @@ use crate::util::lock;
 pub struct Warden {
     pub purse: Arc<Purse>,
     pub keep_prompts: bool,
+    pub turns: Turns,
     log: Arc<Log>,
     secrets: Mutex<Arc<[Secret]>>,
     /// The engine's, since the network's own must not wait for the record.
@@ -31,7 +33,8 @@ struct Leave {
 impl Warden {
     pub fn new(purse: Arc<Purse>, log: &Arc<Log>, keep_prompts: bool) -> Arc<Self> {
         let (log, runtime) = (Arc::clone(log), Handle::current());
-        Arc::new(Self { purse, keep_prompts, log, secrets: Mutex::default(), runtime })
+        let (turns, secrets) = Default::default();
+        Arc::new(Self { purse, keep_prompts, turns, log, secrets, runtime })
     }
 
     /// Replaces its secrets. `read` runs under the lock, so that an older list never wins.
@@ -57,6 +60,7 @@ impl caged_egress::Warden for Warden {
     fn admit(self: Arc<Self>, host: String, worst: Money) -> Admission {
         Box::pin(async move {
             let reservation = self.purse.reserve(worst).await?;
+            self.turns.checkpoint(&self.runtime).await;
             Ok(Box::new(Leave { warden: self, reservation, host, since: Instant::now() }) as _)
         })
     }

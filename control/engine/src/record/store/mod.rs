@@ -4,6 +4,7 @@ mod events;
 mod sandboxes;
 mod secrets;
 mod sessions;
+mod snapshots;
 mod spending;
 
 use std::fs::OpenOptions;
@@ -22,7 +23,7 @@ use crate::error::{Error, OnPath, Result};
 use crate::util::lock;
 
 /// `PRAGMA user_version` counts how many of these have run. Never change one that was released.
-const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 
 /// How long to wait for another process's write.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);

@@ -5,7 +5,7 @@ use jiff::civil::Date;
 use rusqlite::{Connection, Row, params};
 
 use super::{IN_SCOPE, Scope, Store, clamp};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::{Spending, Usage};
 
 const USAGE: &str = "llm_calls, tokens_in, tokens_out, llm_cost, compute_seconds, compute_cost";
@@ -26,8 +26,20 @@ impl Store {
     pub fn spent_since(&self, account: &str, day: Date) -> Result<Money> {
         // SQLite's own sum fails where ours stops at the top.
         let sql = "SELECT llm_cost, compute_cost FROM spending WHERE account = ? AND day >= ?";
-        let read = |row: &Row<'_>| Ok(money(row.get(0)?) + money(row.get(1)?));
-        Ok(self.select(sql, (account, day.to_string()), read)?.into_iter().sum())
+        Ok(self.select(sql, (account, day.to_string()), read_cost)?.into_iter().sum())
+    }
+
+    /// Has a fork spend from the budget of `root`.
+    pub fn share_budget(&self, root: &str, sandbox_id: &str) -> Result<()> {
+        let sql = "INSERT INTO budget_shares (root, sandbox_id) VALUES (?, ?)";
+        self.execute(sql, [root, sandbox_id]).map(drop).map_err(Error::record)
+    }
+
+    /// What `root` and all who share its budget have spent, but for one of them.
+    pub fn spent_beside(&self, root: &str, sandbox_id: &str) -> Result<Money> {
+        let sql = "SELECT llm_cost, compute_cost FROM spending WHERE sandbox_id IN
+            (SELECT ?1 UNION SELECT sandbox_id FROM budget_shares WHERE root = ?1 EXCEPT SELECT ?2)";
+        Ok(self.select(sql, [root, sandbox_id], read_cost)?.into_iter().sum())
     }
 
     /// From the `first` day to the `last`, the oldest first.
@@ -92,6 +104,10 @@ fn read_usage(row: &Row<'_>) -> rusqlite::Result<Usage> {
         compute_seconds: count(4)?,
         compute_cost: money(row.get(5)?),
     })
+}
+
+fn read_cost(row: &Row<'_>) -> rusqlite::Result<Money> {
+    Ok(money(row.get(0)?) + money(row.get(1)?))
 }
 
 fn money(picos: i64) -> Money {

@@ -17,6 +17,7 @@ pub use self::registries::registries_of;
 pub use self::repo::{Repo, host_of};
 use self::step::Step;
 use super::run::{Reach, Run};
+use super::saving::SetupCache;
 use super::{Sandbox, SandboxBuilder};
 use crate::error::{Error, Result};
 use crate::util::{blocking, lock};
@@ -35,26 +36,37 @@ impl Sandbox {
         let run = self.running().await?;
         let busy = |_| Error::State("the sandbox is being set up already".into());
         let _setting_up = self.0.setting_up.try_lock().map_err(busy)?;
-        self.initialise(&run, &report).await?;
+        self.initialise(&run, &report, None).await?;
         let (spec, ledger) = (self.spec(), Arc::clone(&self.0.ledger));
         blocking(move || spec.save(&ledger.folder)).await
     }
 
-    pub(super) async fn first_setup(&self, run: &Arc<Run>, builder: &SandboxBuilder) -> Result<()> {
+    /// `cache` is to be filled once the init script has run.
+    pub(super) async fn first_setup(
+        &self,
+        run: &Arc<Run>,
+        builder: &SandboxBuilder,
+        cache: Option<&SetupCache>,
+    ) -> Result<()> {
         let report = &*builder.engine.progress;
         let mut hosts = Vec::from_iter(builder.repo.as_ref().map(Repo::host).transpose()?);
         // Now, while nothing but the image's own programs has run.
-        if builder.spec.init_script.is_some() {
+        if self.spec().init_script.is_some() {
             hosts.extend(self.registries(run, builder.spec.env.len()).await?);
         }
         lock(&self.0.spec).setup_hosts = Some(hosts.clone());
         if let Some(repo) = &builder.repo {
             self.reaching(run, &hosts, repo.step(self)?.run(run, report)).await?;
         }
-        if builder.defer_setup { Ok(()) } else { self.initialise(run, report).await }
+        if builder.defer_setup { Ok(()) } else { self.initialise(run, report, cache).await }
     }
 
-    async fn initialise(&self, run: &Arc<Run>, report: Report<'_>) -> Result<()> {
+    async fn initialise(
+        &self,
+        run: &Arc<Run>,
+        report: Report<'_>,
+        cache: Option<&SetupCache>,
+    ) -> Result<()> {
         let spec = self.spec();
         let done = || Error::State("the sandbox is set up already".into());
         let hosts = spec.setup_hosts.ok_or_else(done)?;
@@ -66,6 +78,9 @@ impl Sandbox {
             self.reaching(run, &hosts, step.run(run, report)).await?;
         }
         lock(&self.0.spec).setup_hosts = None;
+        if let Some(cache) = cache {
+            cache.fill(self, run).await;
+        }
         self.start_services(run).await
     }
 

@@ -1,0 +1,97 @@
+//! Saves a microVM: its memory and its disk at one instant. Every call blocks.
+
+use caged_vmm::{Save, Vm};
+use rustix::fs::{Advice, fadvise};
+
+use super::disk::Layers;
+use super::{Machine, VmMachine};
+use crate::error::{Error, Result};
+use crate::snapshot::{Bundle, Kind, Part};
+use crate::util::lock;
+
+/// With more saves than this, they are merged, since a restore reads them all.
+const MAX_SAVES: usize = 8;
+
+/// What a VM was restored from and has saved since, in its own folder.
+pub struct Saves {
+    pub disk: Layers,
+    memory: Bundle,
+}
+
+impl Saves {
+    pub fn new(disk: Layers, memory: Bundle) -> Self {
+        Self { disk, memory }
+    }
+
+    /// The slow work, which needs no pause. Returns whether the disk's layers changed.
+    fn compact(&mut self) -> Result<bool> {
+        if self.memory.parts.len() > MAX_SAVES {
+            let (old, place) = (self.memory.clone(), self.memory.next_place());
+            self.memory.parts = vec![Part::write(&old.folder, Kind::Memory, place, |file| {
+                caged_vmm::merge_snapshots(&old.open(Kind::Memory)?, file).map_err(Error::monitor)
+            })?];
+            old.remove();
+        }
+        self.disk.compact()
+    }
+
+    fn add(&mut self, vm: &Vm, has_new_layers: bool) -> Result<Bundle> {
+        if has_new_layers {
+            self.disk.hand_over(vm)?;
+        }
+        let (folder, place) = (&self.memory.folder, self.memory.next_place());
+        let write = |file: &_| vm.save(file, Save::Changes).map_err(Error::monitor);
+        self.memory.parts.push(Part::write(folder, Kind::Memory, place, write)?);
+        let mut saved = self.disk.freeze(vm)?;
+        saved.parts.extend_from_slice(&self.memory.parts);
+        Ok(saved)
+    }
+}
+
+impl VmMachine {
+    /// Saves it, in a pause of its own unless it `is_paused`. The parts last until its next save.
+    pub fn save(&self, is_paused: bool) -> Result<Bundle> {
+        if is_paused {
+            self.save_between(|| Ok(()), || Ok(()))
+        } else {
+            self.save_between(|| self.pause(), || self.resume())
+        }
+    }
+
+    /// As [`Self::save`], for a guest whose agent has been told to hold, and is to go on holding.
+    pub fn save_held(&self) -> Result<Bundle> {
+        let (pause, resume) = (|| self.vm.pause(), || self.vm.resume());
+        self.save_between(|| pause().map_err(Error::monitor), || resume().map_err(Error::monitor))
+    }
+
+    /// Moves a paused VM's memory to the disk, from where it comes back as it is used.
+    pub fn page_out(&self) -> Result<()> {
+        let saved = self.save(true)?.only(&[Kind::Memory]);
+        saved.sync()?;
+        self.vm.page_out(saved.open(Kind::Memory)?).map_err(Error::monitor)?;
+        for file in saved.open(Kind::Memory)? {
+            // It is only advice, and leaves the pages that other VMs have mapped.
+            let _ = fadvise(file, 0, None, Advice::DontNeed);
+        }
+        Ok(())
+    }
+
+    fn save_between(
+        &self,
+        pause: impl FnOnce() -> Result<()>,
+        resume: impl FnOnce() -> Result<()>,
+    ) -> Result<Bundle> {
+        let mut saves = lock(&self.saves);
+        let has_new_layers = saves.compact()?;
+        pause()?;
+        let saved = saves.add(&self.vm, has_new_layers);
+        let saved = resume().and(saved)?;
+        // Disks that outlast a crash may come to lie on these layers.
+        saved.only(&[Kind::Disk]).sync().map(|()| saved)
+    }
+}
+
+/// Whether this host, and this release, can restore the memory in `saved`.
+pub fn check_restorable(saved: &Bundle) -> Result<()> {
+    caged_vmm::check_snapshot(&saved.open(Kind::Memory)?).map_err(Error::monitor)
+}

@@ -1,0 +1,95 @@
+//! Runs the distribution's `virtiofsd`, which serves one of the host's folders to a microVM.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::{env, io};
+
+use crate::Mount;
+use crate::error::{Error, Result};
+
+const PROGRAM: &str = "virtiofsd";
+
+/// Where distributions put it, since that is not in `PATH`.
+const FOLDERS: [&str; 3] = ["/usr/libexec", "/usr/lib", "/usr/lib/qemu"];
+
+/// It ends by itself when the monitor's socket closes, and so also when this process dies.
+pub struct Daemon {
+    process: Child,
+    log: File,
+}
+
+pub fn tag(index: usize) -> String {
+    format!("mount{index}")
+}
+
+pub fn find() -> Result<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let folders = env::split_paths(&path).filter(|folder| folder.is_absolute());
+    let mut programs = folders.chain(FOLDERS.map(PathBuf::from)).map(|it| it.join(PROGRAM));
+    programs.find(|program| program.is_file()).ok_or_else(|| {
+        Error::Unsupported("a microVM's mounts need virtiofsd; install that package".into())
+    })
+}
+
+impl Daemon {
+    /// `folder` is one that no other user can enter.
+    pub fn start(mount: &Mount, folder: &Path) -> Result<(Self, UnixStream)> {
+        let program = find()?;
+        Self::spawn(&program, mount, folder)
+            .map_err(|error| Error::isolation(format!("cannot run {}: {error}", program.display())))
+    }
+
+    fn spawn(program: &Path, mount: &Mount, folder: &Path) -> io::Result<(Self, UnixStream)> {
+        // By way of a descriptor, because a socket's path must be short.
+        let handle = File::open(folder)?;
+        let path = format!("/proc/self/fd/{}/virtiofs.socket", handle.as_raw_fd());
+        let listener = UnixListener::bind(&path)?;
+        let socket =
+            UnixStream::connect(&path).and_then(|it| fs::remove_file(&path).map(|()| it))?;
+
+        let mut shared = OsString::from("--shared-dir=");
+        shared.push(&mount.host);
+        let log = tempfile::tempfile_in(folder)?;
+        let process = Command::new(program)
+            .args(["--fd=0", "--sandbox=namespace", "--cache=auto", "--log-level=error"])
+            // Root's daemon must not let a guest leave devices or privileged programs on the host.
+            .arg("--modcaps=-mknod:-setfcap:-fsetid")
+            .arg(shared)
+            .args(mount.read_only.then_some("--readonly"))
+            .env_clear()
+            // Ctrl-C is for the caller to pass on.
+            .process_group(0)
+            .stdin(OwnedFd::from(listener))
+            .stdout(Stdio::null())
+            .stderr(log.try_clone()?)
+            .spawn()?;
+        Ok((Self { process, log }, socket))
+    }
+
+    fn last_words(&self) -> Option<String> {
+        let mut log = [0; 1024];
+        let len = self.log.read_at(&mut log, 0).ok()?;
+        String::from_utf8_lossy(&log[..len]).lines().next().map(str::to_owned)
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        // These fail only if it has been waited for.
+        let _ = (self.process.kill(), self.process.wait());
+    }
+}
+
+/// Adds what a daemon has said to the reason why its VM did not boot.
+pub fn explain(daemons: &[Daemon], error: caged_vmm::Error) -> Error {
+    match daemons.iter().find_map(Daemon::last_words) {
+        Some(words) => Error::isolation(format!("{error}; virtiofsd said {words:?}")),
+        None => Error::isolation(error),
+    }
+}

@@ -1,0 +1,60 @@
+//! Makes copies of a sandbox that runs.
+
+use std::sync::Arc;
+
+use tokio::task::JoinSet;
+
+use super::Origin;
+use crate::Engine;
+use crate::error::Result;
+use crate::sandbox::{Sandbox, SandboxBuilder, check};
+use crate::util::to_completion;
+
+const MAX_FORKS: usize = 64;
+
+impl Sandbox {
+    /// Makes `count` copies, from 1 to 64, with its settings and what is left of its budget to share.
+    ///
+    /// A microVM's copies have its processes too. Those of a container, or of a sandbox with mounts,
+    /// have its files and start its services, and a notice says so. On an error there are none.
+    pub async fn fork(&self, count: usize) -> Result<Vec<Self>> {
+        check::range("the number of forks", count, 1..=MAX_FORKS)?;
+        let keeper = self.keeper(&self.run_to_save().await?);
+        let declared = to_completion(async move {
+            // The parts stay for as long as this is held.
+            let mut history = keeper.run.history.lock().await;
+            let parent = keeper.parent();
+            let info = parent.info.clone();
+            let bundle = match info.keeps_no_memory() {
+                Some(_) => keeper.pack(&mut history, false).await.map(|()| history.layers.clone()),
+                None => keeper.run.save_memory().await,
+            }?;
+            let engine =
+                Engine::new(Arc::clone(&keeper.state)).as_member(&info.account, &info.member);
+            let builder = SandboxBuilder::from_origin(engine, Origin::of_sandbox(parent, bundle));
+            let mut declared = Vec::new();
+            for _ in 0..count {
+                declared.push(builder.clone().declare().await?);
+            }
+            Ok(declared)
+        });
+
+        let numbered = declared.await?.into_iter().enumerate();
+        let starting = numbered.map(|(index, fork)| async move { (index, fork.start().await) });
+        let mut started = JoinSet::from_iter(starting).join_all().await;
+        started.sort_by_key(|(index, _)| *index);
+        let (mut forks, mut failure) = (Vec::new(), None);
+        for (_, outcome) in started {
+            match outcome {
+                Ok(fork) => forks.push(fork),
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        let Some(error) = failure else { return Ok(forks) };
+        for fork in forks {
+            // The first error is the one to tell.
+            let _ = fork.destroy_for(Some(format!("a fork beside it failed: {error}"))).await;
+        }
+        Err(error)
+    }
+}

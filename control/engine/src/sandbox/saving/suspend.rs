@@ -1,0 +1,138 @@
+//! Moves a microVM's memory to the disk: during a long sleep, or to outlast this process.
+
+use std::fs::{self, File};
+use std::sync::Arc;
+
+use crate::error::{OnPath, Result};
+use crate::home::SandboxFolder;
+use crate::machine::check_restorable;
+use crate::sandbox::run::{Ending, Run, Sleep};
+use crate::sandbox::{Sandbox, SandboxState};
+use crate::snapshot::{Bundle, Kind, Manifest};
+use crate::util::blocking;
+
+impl Sandbox {
+    /// As [`Self::stop`], but a microVM's processes are saved, and go on at the next [`Self::wake`]:
+    /// also in another process, if it is persistent. Their streams and connections are lost.
+    ///
+    /// Where its memory cannot be saved it is stopped, and its [reason](crate::SandboxInfo::reason)
+    /// says why.
+    pub async fn suspend(&self) -> Result<()> {
+        let sandbox = self.clone();
+        self.in_turn(async move {
+            let (run, info) = (sandbox.live_run()?, sandbox.info());
+            let saved = match info.keeps_no_memory() {
+                Some(why) => Err(why.to_owned()),
+                None => {
+                    if !run.is_paused() {
+                        run.settle_contents().await;
+                        // So that its files are whole even if its memory is refused.
+                        run.sync_disk_now().await;
+                    }
+                    run.hold_and_save().await.map_err(|error| error.to_string())
+                }
+            };
+            let reason = match &saved {
+                Ok(()) => "it was suspended".into(),
+                Err(why) => format!("it was suspended without its processes, as {why}"),
+            };
+            let ending = Ending::new(SandboxState::Stopped, Some(reason));
+            run.end(Ending { is_saved: saved.is_ok(), ..ending }).await?;
+            let was = if info.wakes_on_use { SandboxState::Running } else { info.state };
+            sandbox.update(move |info| info.suspended = Some(was)).await
+        })
+        .await
+    }
+
+    /// Brings a [suspended](Self::suspend) sandbox back to the state that it was in.
+    pub async fn unsuspend(&self) -> Result<()> {
+        let sandbox = self.clone();
+        self.in_turn(async move {
+            let info = sandbox.info();
+            let was = info.suspended.ok_or_else(|| info.refusal())?;
+            sandbox.restart().await?;
+            match was {
+                SandboxState::Paused => sandbox.sleep_run(sandbox.live_run()?, Sleep::Again).await,
+                _ => Ok(()),
+            }
+        })
+        .await
+    }
+}
+
+impl Run {
+    /// Saves it for its next boot, and leaves it paused. On an error it is as it was.
+    async fn hold_and_save(self: &Arc<Self>) -> Result<()> {
+        self.change(|run, resources| {
+            let was_paused = run.is_paused();
+            if !was_paused {
+                resources.machine.pause()?;
+            }
+            let saved = resources.vm().and_then(|vm| note(&vm.save(true)?));
+            match &saved {
+                Ok(()) => run.set_paused(true),
+                Err(_) if was_paused => {}
+                Err(_) => resources.machine.resume()?,
+            }
+            saved
+        })
+        .await
+    }
+
+    async fn page_out(self: Arc<Self>) -> Result<()> {
+        self.change(|run, resources| {
+            if !run.is_paused() || resources.memory.is_none() {
+                return Ok(());
+            }
+            resources.vm()?.page_out()?;
+            resources.memory = None;
+            run.ledger.update(|info| info.is_paged_out = true)
+        })
+        .await
+    }
+}
+
+/// Leaves word of the saved memory for the next boot.
+fn note(saved: &Bundle) -> Result<()> {
+    let memory = saved.only(&[Kind::Memory]);
+    memory.sync()?;
+    Manifest::new(memory.parts, None, None).write(&saved.folder)
+}
+
+/// The memory that a suspension left, or why it is refused. It fits the disk only until the guest
+/// runs again, so it can be taken once. It blocks.
+pub fn take_suspended_memory(folder: &SandboxFolder) -> Result<Option<Result<Bundle>>> {
+    let (folder, path) = (folder.guest_files(), Manifest::path(folder.guest_files()));
+    if !path.exists() {
+        return Ok(None);
+    }
+    let memory = Manifest::read(folder).and_then(|manifest| {
+        manifest.check_agent()?;
+        let memory = Bundle { folder: folder.to_owned(), parts: manifest.parts };
+        check_restorable(&memory).map(|()| memory)
+    });
+    fs::remove_file(&path).and_then(|()| File::open(folder)?.sync_all()).on("remove", &path)?;
+    Ok(Some(memory))
+}
+
+/// Frees the memory of a sandbox that has just fallen asleep, if it sleeps for long.
+pub fn page_out_later(sandbox: &Sandbox) {
+    let (shared, state) = (Arc::downgrade(&sandbox.0), Arc::clone(&sandbox.0.state));
+    let mut changes = sandbox.0.ledger.info.subscribe();
+    if sandbox.info().keeps_no_memory().is_some() {
+        return;
+    }
+    tokio::spawn(async move {
+        let wait = blocking(move || state.quota()).await.ok()?.page_out_after;
+        let awake = changes.wait_for(|info| info.state != SandboxState::Paused);
+        tokio::time::timeout(wait, awake).await.err()?;
+        let sandbox = Sandbox(shared.upgrade()?);
+        let run = sandbox.live_run().ok()?;
+        let keeper = sandbox.keeper(&run);
+        let _history = run.history.lock().await;
+        if let Err(error) = sandbox.in_turn(Arc::clone(&run).page_out()).await {
+            keeper.report(&format!("its memory stays in use while it sleeps: {error}"));
+        }
+        Some(())
+    });
+}

@@ -51,14 +51,29 @@ pub fn compress(
     (out, name): (impl Write, &Path),
     blame: impl FnOnce(caged_archive::Error) -> Error,
 ) -> Result<Option<Vec<u8>>> {
-    let mut gzip = BufWriter::with_capacity(64 << 10, compressor(out));
-    let label = match flatten(layers, label, &mut gzip) {
+    let mut gzip = BufWriter::with_capacity(64 << 10, compressor(Valve(Some(out))));
+    let label = match flatten(layers, label, &mut gzip)
+        .inspect_err(|_| gzip.get_mut().get_mut().0 = None)
+    {
         Ok(label) => label,
         Err(error) if error.is_output() => return Err(io::Error::other(error)).on("write", name),
         Err(error) => return Err(blame(error)),
     };
     let finished = gzip.into_inner().map_err(io::Error::from).and_then(GzEncoder::finish);
     finished.and_then(|mut out| out.flush()).on("write", name).map(|()| label)
+}
+
+/// Can be shut, because a compressor that is dropped ends its stream as if that were whole.
+struct Valve<W>(Option<W>);
+
+impl<W: Write> Write for Valve<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.as_mut().map_or(Ok(()), Write::flush)
+    }
 }
 
 #[expect(clippy::needless_pass_by_value, reason = "it is for `map_err`")]

@@ -68,12 +68,18 @@ impl Keeper {
         }
         let state = Arc::clone(&self.state);
         let quota = blocking(move || state.quota()).await?;
-        if history.layers.bytes() > quota.bytes(for_checkpoint) {
-            // Much of that may have been deleted since.
-            history.take().remove();
+        self.add_layer(history, (quota, for_checkpoint)).await?;
+        if history.layers.bytes() <= quota.bytes(for_checkpoint) {
+            return Ok(());
         }
+        // Much of that may have been replaced or deleted since.
+        history.take().remove();
+        self.add_layer(history, (quota, for_checkpoint)).await
+    }
+
+    async fn add_layer(&self, history: &mut History, limit: (Quota, bool)) -> Result<()> {
         let work = Work::snapshot(&self.run, "save");
-        let packing = receive(&work, history, (quota, for_checkpoint));
+        let packing = receive(&work, history, limit);
         let Some((layer, index)) = timeout(PATIENCE, packing).await.map_err(too_slow)?? else {
             return Ok(());
         };

@@ -50,7 +50,12 @@ impl Sandbox {
         self.in_turn(async move {
             let info = sandbox.info();
             let was = info.suspended.ok_or_else(|| info.refusal())?;
-            sandbox.restart().await?;
+            if let Err(error) = sandbox.restart().await {
+                let reason = Some(format!("it was suspended, and did not come back: {error}"));
+                // The first error is the one to tell.
+                let _ = sandbox.update(|info| info.reason = reason).await;
+                return Err(error);
+            }
             match was {
                 SandboxState::Paused => sandbox.sleep_run(sandbox.live_run()?, Sleep::Again).await,
                 _ => Ok(()),

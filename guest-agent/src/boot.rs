@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
+use std::os::fd::IntoRawFd;
 use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -16,6 +17,7 @@ use rustix::mount::{
 use rustix::process::{Resource, Rlimit, chdir, chroot, fchdir, getrlimit, setrlimit};
 
 use crate::Isolation;
+use crate::job::Layers;
 use crate::user::User;
 
 /// Where the image is mounted, in the initramfs.
@@ -28,8 +30,8 @@ const OVERLAY_OPTIONS: &CStr = c"lowerdir=/image,upperdir=/disk/upper,workdir=/d
     index=on,nfs_export=on,redirect_dir=on";
 
 /// Joins a microVM's two disks into its root, and mounts the kernel's file systems in it.
-/// Returns the image's own root, which no path leads to afterwards.
-pub fn mount_root() -> Result<File> {
+/// Returns the image's own root and the overlay's layers, which no path leads to afterwards.
+pub fn mount_root() -> Result<(File, Layers)> {
     let plain = MountFlags::NOATIME;
     let data = MountFlags::NOSUID | MountFlags::NODEV;
     let special = data | MountFlags::NOEXEC;
@@ -42,6 +44,9 @@ pub fn mount_root() -> Result<File> {
     fs::create_dir_all("/disk/upper")?;
     fs::create_dir_all("/disk/work")?;
     mount("overlay", "/new", "overlay", plain, OVERLAY_OPTIONS)?;
+    let hold = |path| File::open(path).map(File::into_raw_fd);
+    let links = Some(hold("/disk/work/index")?);
+    let layers = Layers { image: hold(IMAGE)?, upper: hold("/disk/upper")?, links };
 
     // The initramfs cannot be unmounted or pivoted away from, only covered.
     fs::create_dir_all("/new/dev")?;
@@ -55,7 +60,7 @@ pub fn mount_root() -> Result<File> {
     mount("cgroup2", "/sys/fs/cgroup", "cgroup2", special, c"")?;
     mount("devpts", "/dev/pts", "devpts", MountFlags::NOSUID, c"gid=5,mode=620,ptmxmode=666")?;
     mount("shm", "/dev/shm", "tmpfs", data, c"mode=1777")?;
-    Ok(image)
+    Ok((image, layers))
 }
 
 fn mount(source: &str, target: &str, kind: &str, flags: MountFlags, options: &CStr) -> Result<()> {
@@ -86,17 +91,13 @@ pub fn warm_up() {
 pub fn configure(settings: &Settings) -> Result<()> {
     let name = &settings.hostname;
     rustix::system::sethostname(name.as_bytes()).context("cannot set the host name")?;
-    let hosts = format!("127.0.0.1\tlocalhost\n127.0.1.1\t{name}\n::1\tlocalhost ip6-localhost\n");
     if settings.first_boot {
-        replace("/etc/hosts", &hosts).context("cannot write /etc/hosts")?;
+        replace("/etc/hosts", &hosts(name)).context("cannot write /etc/hosts")?;
         replace("/etc/hostname", &format!("{name}\n")).context("cannot write /etc/hostname")?;
-        let restore_path = format!("PATH=${{{LOGIN_PATH}:-$PATH}}\nunset {LOGIN_PATH}\n");
-        replace("/etc/profile.d/00-caged.sh", &restore_path)
-            .context("cannot write in /etc/profile.d")?;
+        keep_login_path().context("cannot write in /etc/profile.d")?;
         create_folders(settings)?;
-    } else if !Path::new(&settings.workdir).exists() {
-        // The workload has removed it. A disk that is full must still boot.
-        let _ = create_folders(settings);
+    } else {
+        keep_folders(settings);
     }
 
     symlink("/proc/self/fd", "/dev/fd")?;
@@ -109,6 +110,25 @@ pub fn configure(settings: &Settings) -> Result<()> {
     setrlimit(Resource::Nofile, limit(Some(OPEN_FILES)))
         .or_else(|_| setrlimit(Resource::Nofile, limit(getrlimit(Resource::Nofile).maximum)))
         .context("cannot raise the limit on open files")
+}
+
+/// What a new guest has in `/etc/hosts`.
+pub fn hosts(name: &str) -> String {
+    format!("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost\n127.0.1.1\t{name}\n")
+}
+
+/// Has a login shell keep the `PATH` that its job was given.
+pub fn keep_login_path() -> io::Result<()> {
+    let script = format!("PATH=${{{LOGIN_PATH}:-$PATH}}\nunset {LOGIN_PATH}\n");
+    replace("/etc/profile.d/00-caged.sh", &script)
+}
+
+/// Makes the working folder again if it has gone.
+pub fn keep_folders(settings: &Settings) {
+    if !Path::new(&settings.workdir).exists() {
+        // A disk that is full must still boot.
+        let _ = create_folders(settings);
+    }
 }
 
 fn create_folders(settings: &Settings) -> Result<()> {

@@ -28,6 +28,7 @@ use rustix::process::DumpableBehavior;
 
 use crate::channel::{Channel, HungUp};
 use crate::confine::Confinement;
+use crate::job::Layers;
 use crate::recorder::{Journal, KernelRecorder, PtraceRecorder, Recorder};
 use crate::supervisor::Supervisor;
 use crate::vitals::Vitals;
@@ -70,7 +71,12 @@ fn connect(isolation: Isolation) -> Result<Channel> {
 fn serve(isolation: Isolation, channel: &mut Channel) -> Result<()> {
     channel.send(&Report::Hello { version: VERSION });
     channel.flush_blocking()?;
-    let image = (isolation == Isolation::Vm).then(boot::mount_root).transpose()?;
+    let (image, layers) = match isolation {
+        Isolation::Vm => boot::mount_root().map(|(image, layers)| (Some(image), layers))?,
+        Isolation::Container => {
+            (None, inherited_layers().context("the launcher passed no layers")?)
+        }
+    };
     channel.send(&Report::Mounted);
     channel.flush_blocking()?;
 
@@ -93,7 +99,9 @@ fn serve(isolation: Isolation, channel: &mut Channel) -> Result<()> {
         None => (Confinement::for_container()?, Box::new(PtraceRecorder::new()?)),
     };
     let vitals = Vitals::new(isolation == Isolation::Vm)?;
-    let mut supervisor = Supervisor::new(confinement, recorder, Journal::new(settings), vitals)?;
+    let journal = Journal::new(settings.clone());
+    let context = job::Context { confinement, layers, settings };
+    let mut supervisor = Supervisor::new(context, recorder, journal, vitals)?;
     channel.send(&Report::Ready);
     loop {
         match supervisor.run(channel) {
@@ -103,6 +111,12 @@ fn serve(isolation: Isolation, channel: &mut Channel) -> Result<()> {
             outcome => return outcome,
         }
     }
+}
+
+/// The launcher leaves two descriptors open, and gives their numbers after the flag.
+fn inherited_layers() -> Option<Layers> {
+    let mut numbers = std::env::args().skip(2).map(|number| number.parse().ok());
+    Some(Layers { image: numbers.next()??, upper: numbers.next()??, links: None })
 }
 
 /// Only a host that has restored this microVM accepts a second connection.

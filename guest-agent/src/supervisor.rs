@@ -10,9 +10,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 use crate::channel::{Channel, FIRST_ORPHAN};
-use crate::confine::Confinement;
 use crate::identity;
-use crate::job::Job;
+use crate::job::{self, Job};
 use crate::recorder::{Journal, Recorder};
 use crate::sys::process::{child_signals, kill, wait_any};
 use crate::vitals::Vitals;
@@ -37,7 +36,7 @@ enum Phase {
 
 /// Owns the jobs and the recorder, and serves the host.
 pub struct Supervisor {
-    confinement: Confinement,
+    context: job::Context,
     recorder: Box<dyn Recorder>,
     journal: Journal,
     vitals: Vitals,
@@ -59,13 +58,13 @@ struct Ready {
 
 impl Supervisor {
     pub fn new(
-        confinement: Confinement,
+        context: job::Context,
         recorder: Box<dyn Recorder>,
         journal: Journal,
         vitals: Vitals,
     ) -> Result<Self> {
         Ok(Self {
-            confinement,
+            context,
             recorder,
             journal,
             vitals,
@@ -212,7 +211,7 @@ impl Supervisor {
     }
 
     fn start(&mut self, id: JobId, task: &Task, channel: &mut Channel) {
-        match Job::start(id, task, &self.confinement, self.recorder.as_mut()) {
+        match Job::start(id, task, &self.context, self.recorder.as_mut()) {
             Ok(job) => {
                 self.journal.spawned(job.pid(), id, matches!(task, Task::Exec(_)));
                 self.jobs.insert(id, job);

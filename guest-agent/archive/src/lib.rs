@@ -1,6 +1,6 @@
 //! A sandbox's files as a tar archive, relative to its image.
 //!
-//! The agent packs and unpacks archives, and the host joins and checks them with [`flatten`].
+//! The agent packs and unpacks an [`Overlay`], and the host joins and checks archives with [`flatten`].
 //!
 //! # Format
 //!
@@ -33,6 +33,7 @@
 mod entry;
 mod error;
 mod flatten;
+mod overlay;
 mod pax;
 mod read;
 mod tree;
@@ -40,6 +41,7 @@ mod write;
 
 pub use crate::error::Error;
 pub use crate::flatten::flatten;
+pub use crate::overlay::Overlay;
 
 /// The length of an archive that changes nothing. All of its bytes are zero.
 pub const EMPTY_LEN: u64 = 1024;

@@ -135,12 +135,32 @@ impl Tree {
         })
     }
 
-    fn is_within_leaf_or_deleted(&self, path: &[u8]) -> bool {
-        let known = entry::parts(path).scan(ROOT, |id, name| {
+    /// Whether a node, or anything in it, is more than a deletion or the way to one.
+    pub fn adds_anything(&self, id: Id) -> bool {
+        self.walk(id).any(|id| match self.item(id) {
+            Item::Deleted => false,
+            Item::Leaf { .. } => true,
+            Item::Folder(folder) => folder.attributes.is_some(),
+        })
+    }
+
+    /// Whether what was at `path` before the first entry no longer counts.
+    pub fn hides(&self, path: &[u8]) -> bool {
+        let mut around = [ROOT].into_iter().chain(self.descent(path));
+        self.find(path).is_some()
+            || around.any(|id| self.folder(id).is_none_or(|folder| folder.is_opaque))
+    }
+
+    /// The nodes on the way to `path`, as far as there are any.
+    fn descent(&self, path: &[u8]) -> impl Iterator<Item = Id> {
+        entry::parts(path).scan(ROOT, |id, name| {
             *id = self.child(*id, name)?;
             Some(*id)
-        });
-        known.last().is_some_and(|id| self.folder(id).is_none())
+        })
+    }
+
+    fn is_within_leaf_or_deleted(&self, path: &[u8]) -> bool {
+        self.descent(path).any(|id| self.folder(id).is_none())
     }
 
     fn set(&mut self, path: &[u8], item: Item) -> Result<(), Error> {

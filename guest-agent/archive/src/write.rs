@@ -109,7 +109,9 @@ impl<W: Write> Writer<W> {
     }
 
     fn pad(&mut self, len: u64) -> io::Result<()> {
-        self.out.write_all(&[0; BLOCK][..(len.wrapping_neg() % BLOCK as u64) as usize])
+        let padding =
+            usize::try_from(len.wrapping_neg() % BLOCK as u64).map_err(io::Error::other)?;
+        self.out.write_all(&[0; BLOCK][..padding])
     }
 }
 

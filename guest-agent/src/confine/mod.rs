@@ -59,8 +59,6 @@ impl Confinement {
 
     /// Confines the calling process for good.
     pub fn enter(&self) -> io::Result<()> {
-        // When memory runs out, the kernel should take any job before the agent.
-        fs::write("self/oom_score_adj", "500")?;
         // The agent's working folder is its own procfs, and must stay its own.
         std::env::set_current_dir("/")?;
         self.filter.as_deref().map_or(Ok(()), sys::process::install_filter)?;

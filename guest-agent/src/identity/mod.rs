@@ -14,6 +14,7 @@ use caged_protocol::Identity;
 use rustix::mount::{UnmountFlags, mount_bind, unmount};
 use rustix::time::{ClockId, clock_settime};
 
+use crate::boot;
 use crate::sys::random;
 
 /// The address that the guest's own name has in `/etc/hosts`.
@@ -58,10 +59,25 @@ fn set_clock(time: Duration) -> Result<()> {
     clock_settime(ClockId::Realtime, time.try_into()?).context("cannot set the clock")
 }
 
+/// Puts the guest's name back in `/etc/hosts`, which may now be another sandbox's, or the image's.
+pub fn keep_name(name: &str) -> io::Result<()> {
+    let hosts = read_hosts().unwrap_or_default();
+    let own: Vec<_> = hosts.lines().filter(|line| line.starts_with(OWN_ADDRESS)).collect();
+    if !hosts.contains("localhost") {
+        boot::replace("/etc/hosts", &format!("{}{hosts}", boot::hosts(name)))?;
+    } else if own == [format!("{OWN_ADDRESS}\t{name}")] {
+        return Ok(());
+    }
+    write_name(name)
+}
+
+fn read_hosts() -> io::Result<String> {
+    io::read_to_string(open("/etc/hosts", false)?.take(MAX_HOSTS_BYTES))
+}
+
 /// Puts the guest's name in its files, and keeps what the workload added to them.
-pub fn write_name(name: &str) -> io::Result<()> {
-    let mut hosts = String::new();
-    open("/etc/hosts", false)?.take(MAX_HOSTS_BYTES).read_to_string(&mut hosts)?;
+fn write_name(name: &str) -> io::Result<()> {
+    let hosts = read_hosts()?;
     let others = hosts.lines().filter(|line| line.split_whitespace().next() != Some(OWN_ADDRESS));
     let hosts: String = others.flat_map(|line| [line, "\n"]).collect();
     overwrite("/etc/hosts", &format!("{hosts}{OWN_ADDRESS}\t{name}\n"))?;

@@ -1,29 +1,28 @@
 //! What a job's process does between `fork` and its task.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::fchown;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use caged_protocol::{Exec, LaunchError, Task, encode};
+use caged_protocol::{Exec, FileTask, LaunchError, Task, encode};
 use rustix::process::{ioctl_tiocsctty, setsid};
 
-use super::{errno, files, port};
-use crate::confine::Confinement;
+use super::{Context, errno, files, port};
 use crate::recorder::Recorder;
 use crate::sys::process::reset_signals;
 use crate::user::User;
 
 /// Returns the process's exit code. A failure to start is written to `gate`.
-pub fn run(task: &Task, mut gate: File, confinement: &Confinement, recorder: &dyn Recorder) -> i32 {
-    let error = match (prepare(task, &mut gate, confinement, recorder), task) {
+pub fn run(task: &Task, mut gate: File, context: &Context, recorder: &dyn Recorder) -> i32 {
+    let error = match (prepare(task, &mut gate, context, recorder), task) {
         (Err(error), _) => LaunchError::Setup(errno(&error)),
         (Ok(()), Task::Exec(exec)) => execute(exec),
         (Ok(()), Task::File(task)) => {
             drop(gate);
-            return files::run(task).map_or_else(|error| errno(&error), |()| 0);
+            return files::run(task, context).map_or_else(|error| errno(&error), |()| 0);
         }
         (Ok(()), Task::Connect(addresses)) => match TcpStream::connect(addresses.as_slice()) {
             Ok(socket) => {
@@ -43,7 +42,7 @@ pub fn run(task: &Task, mut gate: File, confinement: &Confinement, recorder: &dy
 fn prepare(
     task: &Task,
     gate: &mut File,
-    confinement: &Confinement,
+    context: &Context,
     recorder: &dyn Recorder,
 ) -> io::Result<()> {
     // Nothing may run before the recorder has adopted this process.
@@ -59,7 +58,10 @@ fn prepare(
         }
         recorder.enter()?;
     }
-    confinement.enter()
+    // When memory runs out, the kernel should take any job before the agent.
+    fs::write("self/oom_score_adj", "500")?;
+    let reads_layers = matches!(task, Task::File(FileTask::Pack | FileTask::Unpack));
+    if reads_layers { Ok(()) } else { context.confinement.enter() }
 }
 
 /// Returns only if the program did not start.

@@ -11,11 +11,12 @@ use caged_protocol::{Content, FileInfo, FileKind, FileTask, MAX_CONTENT, Message
 use rustix::io::Errno;
 
 use super::survey::survey;
+use super::{Context, archive};
 use crate::user::User;
 
 const NEW_FILE_MODE: u32 = 0o644;
 
-pub fn run(task: &FileTask) -> io::Result<()> {
+pub fn run(task: &FileTask, context: &Context) -> io::Result<()> {
     // `Stdout` would buffer by line.
     let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     match task {
@@ -40,7 +41,8 @@ pub fn run(task: &FileTask) -> io::Result<()> {
             short_text(path).map_or(Ok(()), |text| send(&Content { index, text }, &mut stdout))
         }),
         FileTask::Survey => send(&survey()?, &mut stdout),
-        FileTask::Pack | FileTask::Unpack => Err(Errno::NOSYS.into()),
+        FileTask::Pack => archive::pack(context.layers, stdout),
+        FileTask::Unpack => archive::unpack(context),
         FileTask::Sync => Ok(rustix::fs::syncfs(File::open("/")?)?),
     }
 }

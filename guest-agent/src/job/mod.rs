@@ -1,5 +1,6 @@
 //! A job: one process that the host asked for, with its three streams.
 
+mod archive;
 mod child;
 mod files;
 mod port;
@@ -11,17 +12,27 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Instant;
 
-use caged_protocol::{Decoder, JobId, LaunchError, Report, Status, Stream, Task, TerminalSize};
+use caged_protocol::{
+    Decoder, JobId, LaunchError, Report, Settings, Status, Stream, Task, TerminalSize,
+};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::{Errno, ioctl_fionbio, read, write};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
+pub use self::archive::Layers;
 use self::stdio::Stdio;
 use self::streams::{Input, Output};
 use crate::channel::Channel;
 use crate::confine::Confinement;
 use crate::recorder::Recorder;
 use crate::sys::process::{Pid, fork, kill};
+
+/// What every job starts from.
+pub struct Context {
+    pub confinement: Confinement,
+    pub layers: Layers,
+    pub settings: Settings,
+}
 
 enum Stage {
     /// The child writes an error to this socket, or closes it by executing the program.
@@ -49,7 +60,7 @@ impl Job {
     pub fn start(
         id: JobId,
         task: &Task,
-        confinement: &Confinement,
+        context: &Context,
         recorder: &mut dyn Recorder,
     ) -> Result<Self, LaunchError> {
         let exec = match task {
@@ -62,9 +73,8 @@ impl Job {
             let (gate, child_gate) =
                 socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
             ioctl_fionbio(&gate, true)?;
-            let pid = fork(&stdio.child, &child_gate, |gate| {
-                child::run(task, gate, confinement, recorder)
-            })?;
+            let pid =
+                fork(&stdio.child, &child_gate, |gate| child::run(task, gate, context, recorder))?;
             if exec.is_some() {
                 recorder.adopt(pid).inspect_err(|_| kill(pid, libc::SIGKILL))?;
             }

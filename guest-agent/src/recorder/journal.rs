@@ -99,16 +99,17 @@ impl Journal {
         self.observations.extend(process.started.into_iter().rev().map(ended));
     }
 
+    /// Whether what a process does to files belongs in the record.
+    pub fn is_workload(&self, pid: Pid) -> bool {
+        pid != AGENT && self.processes.get(pid).is_none_or(|it| it.origin == Origin::Workload)
+    }
+
     /// A process did something to a file. Reads count only if the file is sensitive.
     pub fn file(&mut self, pid: Pid, action: FileAction, path: String) {
-        let process = self.processes.get(pid);
-        if pid == AGENT
-            || process.is_some_and(|process| process.origin != Origin::Workload)
-            || (action == FileAction::Read && !self.is_sensitive(&path))
-        {
+        if !self.is_workload(pid) || (action == FileAction::Read && !self.is_sensitive(&path)) {
             return;
         }
-        let program = process.and_then(|process| process.program);
+        let program = self.processes.get(pid).and_then(|process| process.program);
         if self.is_repeat(pid, program, &action, &path) {
             return;
         }

@@ -12,7 +12,7 @@ mod unpack;
 
 use std::fs::{self, File};
 use std::io::{self, PipeReader, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -100,8 +100,8 @@ fn inside(plan: &Plan, cgroups: &Cgroups, agent: Option<OwnedFd>, gate: PipeRead
             }
             let image = open_folder(image)?;
             become_root(gate)?;
-            rootfs::enter(&image)?;
-            run_agent(&agent.context("the plan came without the agent")?)
+            let layers = rootfs::enter(&image)?;
+            run_agent(&agent.context("the plan came without the agent")?, &layers)
         }
         Action::Unpack { tar } => {
             let tar = File::open(tar).with_context(|| format!("cannot open {}", tar.display()))?;
@@ -115,7 +115,7 @@ fn inside(plan: &Plan, cgroups: &Cgroups, agent: Option<OwnedFd>, gate: PipeRead
         Action::Probe => {
             become_root(gate)?;
             fs::create_dir(unpack::ROOT)?;
-            rootfs::enter(&open_folder(Path::new("."))?)
+            rootfs::enter(&open_folder(Path::new("."))?).map(drop)
         }
     }
 }
@@ -132,14 +132,18 @@ fn become_root(mut gate: PipeReader) -> Result<()> {
     Ok(())
 }
 
-fn run_agent(agent: &OwnedFd) -> Result<()> {
+fn run_agent(agent: &OwnedFd, layers: &[OwnedFd; 2]) -> Result<()> {
     // Leave the host's terminal, and trade the lifeline for the agent's socket.
     process::setsid()?;
     rustix::stdio::dup2_stdin(io::stdout())?;
     rustix::stdio::dup2_stdout(io::stderr())?;
     sys::hide_cgroups().context("cannot create a cgroup namespace")?;
-    Err(sys::execute(agent.as_fd(), ["caged-agent", caged_protocol::CONTAINER_FLAG]))
-        .context("cannot start the agent")
+    let [image, upper] = layers.each_ref().map(|layer| layer.as_raw_fd().to_string());
+    Err(sys::execute(
+        agent.as_fd(),
+        ["caged-agent", caged_protocol::CONTAINER_FLAG, &image, &upper],
+    ))
+    .context("cannot start the agent")
 }
 
 fn open_folder(path: &Path) -> Result<OwnedFd> {

@@ -6,9 +6,11 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::symlink;
 
 use anyhow::{Context, Result};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{
-    MountFlags, MountPropagationFlags, UnmountFlags, mount_bind, mount_change, unmount,
+    MountFlags, MountPropagationFlags, UnmountFlags, mount_bind, mount_change, mount_remount,
+    unmount,
 };
 use rustix::process::{chdir, pivot_root};
 
@@ -22,7 +24,8 @@ const HIDDEN: [&str; 7] =
     ["cmdline", "diskstats", "kallsyms", "keys", "key-users", "partitions", "swaps"];
 
 /// Lays a writable layer in the current folder over `image`, and makes that the root.
-pub fn enter(image: &OwnedFd) -> Result<()> {
+/// Returns read-only views of the image and of that layer, for the agent's snapshots.
+pub fn enter(image: &OwnedFd) -> Result<[OwnedFd; 2]> {
     mount_change("/", MountPropagationFlags::REC | MountPropagationFlags::PRIVATE)
         .context("cannot mount in a user namespace")?;
     // A volatile mount leaves this to refuse the next one. Only a power cut would be a reason to.
@@ -32,13 +35,12 @@ pub fn enter(image: &OwnedFd) -> Result<()> {
     }
     // No path of the host's appears, to need escaping or to show in the container's mount table.
     // Without `volatile`, unmounting would sync the host's whole file system.
-    let layers = format!(
-        "lowerdir=/proc/self/fd/{}/{ROOT},upperdir=upper,workdir=work,userxattr,volatile",
-        image.as_raw_fd()
-    );
+    let lower = format!("/proc/self/fd/{}/{ROOT}", image.as_raw_fd());
+    let layers = format!("lowerdir={lower},upperdir=upper,workdir=work,userxattr,volatile");
     mount("overlay", "merged", MountFlags::NODEV, &layers).context(
         "the state folder must be on a local file system, and Linux must be 5.11 or later",
     )?;
+    let views = [view(&lower, "image-view")?, view("upper", "upper-view")?];
     chdir("merged")?;
 
     let special = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
@@ -64,7 +66,19 @@ pub fn enter(image: &OwnedFd) -> Result<()> {
     // This leaves the old root mounted on top of the new one.
     pivot_root(".", ".").context("cannot change the root")?;
     unmount(".", UnmountFlags::DETACH).context("cannot detach the host's files")?;
-    Ok(chdir("/")?)
+    chdir("/")?;
+    Ok(views)
+}
+
+/// Opens a read-only mount of `folder`. It goes with the host's files, and then `..` leads nowhere.
+fn view(folder: &str, at: &str) -> Result<OwnedFd> {
+    let inert = MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+    fs::create_dir_all(at)?;
+    mount_bind(folder, at)
+        .and_then(|()| mount_remount(at, MountFlags::BIND | inert, ""))
+        // Without `CLOEXEC`, so that the agent inherits it.
+        .and_then(|()| rustix::fs::open(at, OFlags::DIRECTORY, Mode::empty()))
+        .context("cannot make a read-only view of a layer")
 }
 
 fn mount(kind: &str, target: &str, flags: MountFlags, options: &str) -> Result<()> {

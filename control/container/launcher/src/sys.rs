@@ -77,11 +77,11 @@ pub fn hide_cgroups() -> io::Result<()> {
 }
 
 /// Replaces this process with `program`, which gets no environment. Returns only on failure.
-pub fn execute(program: BorrowedFd<'_>, argv: [&str; 2]) -> io::Error {
-    let [Ok(name), Ok(flag)] = argv.map(CString::new) else {
+pub fn execute(program: BorrowedFd<'_>, argv: [&str; 4]) -> io::Error {
+    let Ok(argv) = argv.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>() else {
         return io::ErrorKind::InvalidInput.into();
     };
-    let argv = [name.as_ptr(), flag.as_ptr(), ptr::null()];
+    let argv: Vec<_> = argv.iter().map(|arg| arg.as_ptr()).chain([ptr::null()]).collect();
     // SAFETY: both arrays hold C strings and end in a null pointer.
     unsafe { libc::fexecve(program.as_raw_fd(), argv.as_ptr(), [ptr::null()].as_ptr()) };
     io::Error::last_os_error()

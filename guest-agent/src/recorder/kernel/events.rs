@@ -52,9 +52,9 @@ fn delay_merged_deletions<'a>(events: impl Iterator<Item = Event<'a>>) -> Vec<Ev
 }
 
 impl<'a> Event<'a> {
-    /// Whether it is more than a folder's listing, or the agent's own look at a program.
+    /// Whether it is more than a folder's listing.
     pub fn matters(&self) -> bool {
-        self.mask & NAMES != FAN_ONDIR && self.pid != 1
+        self.mask & NAMES != FAN_ONDIR
     }
 
     /// The folder that this event created, moved or deleted, and its place at the time.

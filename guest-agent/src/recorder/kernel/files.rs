@@ -49,11 +49,11 @@ impl FileWatch {
     }
 
     /// Takes the events that are queued, for [`Self::record`].
-    pub fn read(&mut self) -> io::Result<Vec<u8>> {
+    pub fn read(&mut self, journal: &Journal) -> io::Result<Vec<u8>> {
         let mut batch = Vec::new();
         for _ in 0..READS_PER_BATCH {
             self.read_into(&mut batch)?;
-            if self.locate_folders(&batch) {
+            if self.locate_folders(&batch, journal) {
                 break;
             }
             // A folder has gone since the read, so the event that says where it was is on its way.
@@ -75,7 +75,7 @@ impl FileWatch {
     }
 
     /// Learns where the batch's folders were. Returns whether that is known for all of them.
-    fn locate_folders(&mut self, batch: &[u8]) -> bool {
+    fn locate_folders(&mut self, batch: &[u8], journal: &Journal) -> bool {
         let events = events::parse(batch);
         // A folder that has since moved or gone cannot be asked where it was, but its event says.
         for (folder, entry) in events.iter().filter_map(Event::moved_folder) {
@@ -83,7 +83,7 @@ impl FileWatch {
         }
         let entries = events
             .iter()
-            .filter(|event| event.matters())
+            .filter(|event| event.matters() && journal.is_workload(event.pid))
             .flat_map(|event| [event.entry, event.renamed_to]);
         entries.flatten().filter(|&entry| self.folders.path(entry).is_none()).count() == 0
     }
@@ -94,6 +94,8 @@ impl FileWatch {
             if event.mask & FAN_Q_OVERFLOW != 0 {
                 self.folders.forget_all();
                 journal.lost("files changed faster than they could be recorded");
+            } else if !journal.is_workload(event.pid) {
+                self.follow_move(event);
             } else if event.matters() && self.record_one(event, journal).is_none() {
                 journal.lost("a file was used whose path could not be read");
             }
@@ -101,13 +103,17 @@ impl FileWatch {
         self.folders.trim();
     }
 
+    fn follow_move(&mut self, event: &Event<'_>) {
+        if let Some((folder, entry)) = event.moved_folder() {
+            self.folders.place(folder, event.renamed_to.unwrap_or(entry));
+        }
+    }
+
     fn record_one(&mut self, event: &Event<'_>, journal: &mut Journal) -> Option<()> {
         let mask = if event.mask & FAN_ONDIR == 0 { event.mask } else { event.mask & NAMES };
         let path = self.folders.path(event.entry?);
         let new_path = event.renamed_to.map(|entry| self.folders.path(entry));
-        if let Some((folder, entry)) = event.moved_folder() {
-            self.folders.place(folder, event.renamed_to.unwrap_or(entry));
-        }
+        self.follow_move(event);
 
         let path = path?;
         let has = |events| mask & events != 0;

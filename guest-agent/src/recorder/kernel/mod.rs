@@ -100,7 +100,7 @@ impl KernelRecorder {
         self.read_processes(journal)?;
         // These processes ended before the files are read, so that read has all that they did.
         let exits = std::mem::take(&mut self.exits);
-        let batch = self.files.read().context("cannot read file events")?;
+        let batch = self.files.read(journal).context("cannot read file events")?;
         self.files_rest_until = (!batch.is_empty()).then(|| Instant::now() + FILE_BATCHING);
         if !batch.is_empty() {
             // Whoever caused these may have been forked since the first read.

@@ -92,9 +92,13 @@ pub fn install(mut packages: Packages) -> Result<()> {
         .with_context(|| format!("cannot install {names}"))
 }
 
+pub fn is_root() -> Result<bool> {
+    Ok(Path::new("/proc/self").metadata()?.uid() == 0)
+}
+
 /// Runs apt-get as root. It prints little, and leaves standard input to the command that follows.
 fn apt_get(arguments: &[&str]) -> Result<()> {
-    let is_root = Path::new("/proc/self").metadata()?.uid() == 0;
+    let is_root = is_root()?;
     ensure!(is_root || exists("sudo"), "there is no sudo; install them as root");
     let mut command = Command::new(if is_root { "env" } else { "sudo" });
     command.args((!is_root).then_some("env")).arg("DEBIAN_FRONTEND=noninteractive");

@@ -1,4 +1,5 @@
-//! `cargo xtask test`. A test that needs KVM is marked `#[ignore = "needs KVM"]`.
+//! `cargo xtask test`. A test that needs KVM is marked `#[ignore = "needs KVM"]`. One that
+//! needs root is ignored too, and has `as_root_` in its name.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -18,6 +19,8 @@ const LAB_OPTIONS: [&str; 4] = ["--memory", "8192", "--timeout", "2400"];
 const CONFORMANCE: &str = "conformance";
 const CONTAINER_TESTS: &str = "container::";
 
+const ROOT_TESTS: &str = "as_root_";
+
 pub fn run(mut arguments: Arguments) -> Result<()> {
     let (mut vm, mut in_lab) = (false, !has_hardware_kvm());
     while let Some(option) = next_option(&mut arguments) {
@@ -34,7 +37,7 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     }
     packages::install(wanted)?;
 
-    let suites = Suites { binaries: cargo::build_tests()?, arguments };
+    let mut suites = Suites { binaries: cargo::build_tests()?, arguments };
     let cache = cache::open()?;
     cache::template(&cache)?;
     cache::clients(&cache)?;
@@ -48,12 +51,16 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     if !vm {
         let left_out: usize = suites.needing_kvm()?.iter().map(|(_, count)| count).sum();
         eprintln!(
-            "Left out: {left_out} tests that need KVM, and the container suite as an ordinary \
+            "Left out: {left_out} tests that need KVM or root, and the container suite as an ordinary \
              user. `cargo xtask test --vm` runs them."
         );
     } else if in_lab {
         ensure!(suites.run_in_lab(&Guest::prepare()?)?, "tests failed in the lab");
     } else {
+        if !packages::is_root()? {
+            suites.arguments.extend(["--skip", ROOT_TESTS].map(OsString::from));
+            eprintln!("Left out: the tests that need root. `cargo xtask test --lab` runs them.");
+        }
         ensure!(suites.run_on_hardware(&Guest::prepare()?)?, "tests that need KVM failed");
         eprintln!(
             "Left out: the container suite as an ordinary user. `cargo xtask test --lab` runs it."

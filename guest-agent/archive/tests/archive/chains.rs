@@ -97,6 +97,6 @@ fn in_a_container() {
 
 #[test]
 #[ignore = "needs root"]
-fn in_a_microvm() {
+fn as_root_in_a_microvm() {
     in_namespace(Like::Vm, || check_chains(Like::Vm, Like::Vm));
 }

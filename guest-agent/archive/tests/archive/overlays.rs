@@ -8,7 +8,7 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 
 use caged_archive::EMPTY_LEN;
-use rustix::fs::{XattrFlags, getxattr, setxattr};
+use rustix::fs::{XattrFlags, setxattr};
 
 use crate::world::{
     Like, Sandbox, assert_same, describe, folder, in_namespace, join, names, tar, untar,
@@ -221,7 +221,7 @@ fn an_opaque_folder_hides_the_images() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_microvms_files_are_the_same_in_a_container() {
+fn as_root_a_microvms_files_are_the_same_in_a_container() {
     in_namespace(Like::Vm, || {
         let image = folder(IMAGE);
         let (mut from, mut to) =
@@ -229,13 +229,13 @@ fn a_microvms_files_are_the_same_in_a_container() {
         make_awkward_files(&from);
         from.sh("mknod -m 666 null c 1 3; chown -h 3000000:70000 w/link w/one; mv usr/share moved");
         let namespaced = [&[1, 0, 0, 3], &CAPABILITY[4..], &[9, 9, 0, 0]].concat();
-        let name = "security.capability";
-        setxattr(from.root.join("w/setuid"), name, &namespaced, XattrFlags::empty()).unwrap();
+        let (program, name) = (from.root.join("w/setuid"), "security.capability");
+        let set = |value: &[u8]| setxattr(&program, name, value, XattrFlags::empty()).unwrap();
+        set(&namespaced);
         to.unpack(&from.pack());
+        set(&CAPABILITY);
+        assert_same(&to.files(), &from.files());
 
-        let mut capability = [0; 24];
-        let len = getxattr(to.root.join("w/setuid"), name, &mut capability).unwrap();
-        assert_eq!(capability[..len], CAPABILITY);
         from.unpack(&to.pack());
         assert_same(&to.files(), &from.files());
         assert_eq!(
@@ -247,7 +247,7 @@ fn a_microvms_files_are_the_same_in_a_container() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_change_through_one_of_the_images_hard_links_reaches_the_others() {
+fn as_root_a_change_through_one_of_the_images_hard_links_reaches_the_others() {
     in_namespace(Like::Vm, || {
         let image = folder("mkdir a b; echo old > a/x; ln a/x b/y; ln a/x b/z; echo old > plain");
         let (mut from, to) = (Sandbox::new(Like::Vm, &image), Sandbox::new(Like::Vm, &image));

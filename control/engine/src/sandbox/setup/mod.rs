@@ -52,7 +52,10 @@ impl Sandbox {
         let mut hosts = Vec::from_iter(builder.repo.as_ref().map(Repo::host).transpose()?);
         // Now, while nothing but the image's own programs has run.
         if self.spec().init_script.is_some() {
-            hosts.extend(self.registries(run, builder.spec.env.len()).await?);
+            hosts.extend(match builder.origin {
+                Some(_) => self.registries_of_image(builder).await?,
+                None => self.registries(run, builder.spec.env.len()).await?,
+            });
         }
         lock(&self.0.spec).setup_hosts = Some(hosts.clone());
         if let Some(repo) = &builder.repo {
@@ -90,6 +93,13 @@ impl Sandbox {
             return Ok(Vec::new());
         }
         self.ask_registries(run, given).await
+    }
+
+    /// The same for a sandbox with a snapshot's files, which would name whatever host they liked.
+    async fn registries_of_image(&self, builder: &SandboxBuilder) -> Result<Vec<String>> {
+        let (state, info) = (Arc::clone(&self.0.state), self.info());
+        let image = blocking(move || state.image_of(&info)).await?;
+        Ok(registries::named_by_image(builder, &self.info(), &image).await)
     }
 
     /// Adds `hosts` to an allowlist for as long as `work` takes.

@@ -55,24 +55,30 @@ fn hosts_in(addresses: &str) -> Vec<String> {
     hosts
 }
 
-/// The hosts of the image's registries, and of those in the builder's variables. The future is
-/// boxed, since making a sandbox leads here.
-pub fn registries_of<'a>(
+/// The hosts of the image's registries, and of those in the builder's variables.
+pub async fn registries_of(
+    builder: &SandboxBuilder,
+    info: &SandboxInfo,
+    image: &Image,
+) -> Vec<String> {
+    let mut hosts = named_by_image(builder, info, image).await;
+    for (name, value) in &builder.spec.env {
+        if VARIABLES.iter().any(|variable| name.eq_ignore_ascii_case(variable)) {
+            hosts.extend(hosts_in(&value.to_string_lossy()));
+        }
+    }
+    hosts
+}
+
+/// The future is boxed, since making a sandbox leads here.
+pub(super) fn named_by_image<'a>(
     builder: &'a SandboxBuilder,
     info: &'a SandboxInfo,
     image: &'a Image,
 ) -> Pin<Box<dyn Future<Output = Vec<String>> + Send + 'a>> {
-    Box::pin(async move {
-        // If the image cannot boot, its real sandbox is about to say why. If the answer cannot be
-        // kept, registries are unknown hosts, which errs against the guest.
-        let mut hosts = cached(builder, info, image).await.unwrap_or_default();
-        for (name, value) in &builder.spec.env {
-            if VARIABLES.iter().any(|variable| name.eq_ignore_ascii_case(variable)) {
-                hosts.extend(hosts_in(&value.to_string_lossy()));
-            }
-        }
-        hosts
-    })
+    // If the image cannot boot, its real sandbox is about to say why. If the answer cannot be kept,
+    // registries are unknown hosts, which errs against the guest.
+    Box::pin(async move { cached(builder, info, image).await.unwrap_or_default() })
 }
 
 async fn cached(

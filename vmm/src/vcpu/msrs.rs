@@ -7,6 +7,7 @@ use kvm_bindings::{KVM_MAX_MSR_ENTRIES, Msrs, kvm_msr_entry};
 use kvm_ioctls::{Kvm, VcpuFd};
 
 pub(super) const TSC: u32 = 0x10;
+pub(super) const DEBUG_CONTROL: u32 = 0x1d9;
 pub(super) const TSC_DEADLINE: u32 = 0x6e0;
 pub(super) const ASYNC_PAGE_FAULT_VECTOR: u32 = 0x4b56_4d06;
 

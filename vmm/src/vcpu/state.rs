@@ -96,6 +96,8 @@ impl VcpuState {
 
 fn in_order_of_writing(saved: &[Msr]) -> Vec<Msr> {
     let mut values = saved.to_vec();
+    // It is zero in a new vCPU, and on some hosts each write to it is a line in the kernel's log.
+    values.retain(|&msr| msr != (msrs::DEBUG_CONTROL, 0));
     values.sort_by_key(|&(index, _)| match index {
         // Enabling async page faults wakes all tasks that waited for one, through this vector.
         msrs::ASYNC_PAGE_FAULT_VECTOR => 0,

@@ -2,11 +2,11 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::time::{Duration, Instant};
 use std::{slice, thread};
 
-use caged_vmm::{Disk, Save, Vm, merge_snapshots};
+use caged_vmm::{Disk, Save, Vm, VmBuilder, VmRestorer, merge_snapshots};
 
 use crate::MIB;
 use crate::guest::{ECHO_PORT, Guest, builder, file_with, pattern};
@@ -66,7 +66,7 @@ fn wait_for_anonymous_mib(most: u64) {
     let deadline = Instant::now() + Duration::from_secs(120);
     while anonymous_mib() > most {
         assert!(Instant::now() < deadline, "{} MiB, not {most}", anonymous_mib());
-        thread::sleep(Duration::from_millis(200));
+        thread::sleep(Duration::from_millis(500));
     }
 }
 
@@ -77,7 +77,7 @@ fn clones_carry_on_with_memory_vectors_timers_and_clock_and_then_diverge() {
     let guest = Guest::boot(builder().vcpus(2).memory_mib(3200));
     let connection = guest.connect(ECHO_PORT);
     assert_echoes(&connection);
-    for command in ["fill 4 7", "hold-vector", "sleeper 3000"] {
+    for command in ["fill 1 7", "hold-vector", "sleeper 3000"] {
         guest.ask(command).unwrap();
     }
     let (began, before) = (Instant::now(), uptime(&guest));
@@ -88,15 +88,16 @@ fn clones_carry_on_with_memory_vectors_timers_and_clock_and_then_diverge() {
     assert_eq!(guest.text("join"), "2");
     drop(guest);
 
-    let began = Instant::now();
-    let clones = [(); 2].map(|()| Guest::restore(Vm::restorer(share(&chain))));
-    for (mark, clone) in (1..).zip(&clones) {
-        let (gained, passed) = (uptime(clone) - before, until_saved + began.elapsed());
+    let clones = [1, 2].map(|mark| {
+        let began = Instant::now();
+        let clone = Guest::restore(Vm::restorer(share(&chain)));
+        let (gained, passed) = (uptime(&clone) - before, until_saved + began.elapsed());
         assert!((0.0..passed.as_secs_f64() + 0.1).contains(&gained), "{gained} s in {passed:?}");
         assert_eq!(clone.text("join"), "2");
         assert_eq!(clone.text("marks"), "[7]");
-        clone.ask(&format!("fill 4 {mark}")).unwrap();
-    }
+        clone.ask(&format!("fill 1 {mark}")).unwrap();
+        clone
+    });
     for (mark, clone) in (1..).zip(&clones) {
         assert_eq!(clone.text("marks"), format!("[{mark}]"));
         assert_eq!([clone.text("run-on 0"), clone.text("run-on 1")], ["0", "1"]);
@@ -151,18 +152,18 @@ fn a_chain_holds_what_guest_and_devices_wrote_and_the_disk_forks_with_it() {
 fn freed_and_paged_out_memory_goes_back_to_the_host() {
     let guest = Guest::boot(builder().memory_mib(MEASURED_MIB));
     let connection = guest.connect(ECHO_PORT);
-    let fill_and_free = |mark| {
-        guest.ask(&format!("fill 100 {mark}")).unwrap();
+    let fill_and_free = |mib: u64| {
+        guest.ask(&format!("fill {mib} 1")).unwrap();
         let full = anonymous_mib();
-        assert!(full >= 100, "{full} MiB");
+        assert!(full >= mib, "{full} MiB");
         guest.ask("fill 0 0").unwrap();
-        wait_for_anonymous_mib(full - 70);
+        wait_for_anonymous_mib(full - mib / 2);
     };
-    fill_and_free(1);
+    fill_and_free(100);
 
-    guest.ask("fill 100 2").unwrap();
+    guest.ask("fill 16 2").unwrap();
     let mut chain = vec![save(&guest, Save::Whole)];
-    assert!(anonymous_mib() >= 100);
+    assert!(anonymous_mib() >= 16);
     guest.vm.page_out(share(&chain)).unwrap();
     assert_eq!(anonymous_mib(), 0);
     guest.vm.resume().unwrap();
@@ -171,9 +172,26 @@ fn freed_and_paged_out_memory_goes_back_to_the_host() {
 
     // The guest now writes to pages that the snapshot backs, frees them, and uses some again.
     guest.ask("fill 0 0").unwrap();
-    fill_and_free(3);
-    guest.ask("fill 20 4").unwrap();
+    fill_and_free(24);
+    guest.ask("fill 4 4").unwrap();
     chain.push(save(&guest, Save::Changes));
     drop(guest);
     assert_eq!(Guest::restore(Vm::restorer(chain)).text("marks"), "[4]");
+}
+
+/// The network is the twentieth device, so it shares its interrupt with the first disk.
+#[test]
+#[ignore = "needs KVM"]
+fn the_most_devices_are_restored_in_their_places() {
+    let disks = || (0..16).map(|seed| Disk::read_only(file_with(&pattern(seed, 4096))).unwrap());
+    let network = || UnixDatagram::pair().unwrap().0.into();
+    let guest = Guest::boot(disks().fold(builder(), VmBuilder::disk).network(network(), 9000));
+    assert_eq!(guest.text("cat /sys/class/net/eth0/mtu"), "9000");
+    let chain = [save(&guest, Save::Whole)];
+    let restorer =
+        |mtu| disks().fold(Vm::restorer(share(&chain)), VmRestorer::disk).network(network(), mtu);
+    assert!(restorer(1500).restore().unwrap_err().to_string().contains("its net device"));
+    let clone = Guest::restore(restorer(9000));
+    assert!(clone.read("/dev/vda", 0, 4096) == pattern(0, 4096));
+    assert!(clone.read("/dev/vdp", 0, 4096) == pattern(15, 4096));
 }

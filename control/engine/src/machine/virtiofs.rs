@@ -1,6 +1,5 @@
 //! Runs the distribution's `virtiofsd`, which serves one of the host's folders to a microVM.
 
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
@@ -18,6 +17,15 @@ const PROGRAM: &str = "virtiofsd";
 /// Where distributions put it, since that is not in `PATH`.
 const FOLDERS: [&str; 3] = ["/usr/libexec", "/usr/lib", "/usr/lib/qemu"];
 
+/// Runs a program that sees the folder `$2` at `/mnt`, mounted with the options `$1`. So the host's
+/// kernel refuses writes, which only the newest daemons can, and no path needs escaping.
+const ENTER: &str = r#"mount -o "$1" "$2" /mnt && shift 2 && exec "$@""#;
+
+/// In the form that QEMU's older daemon shares with today's. Root's must not make devices, or give
+/// files capabilities, for a guest.
+const OPTIONS: [&str; 3] =
+    ["--fd=0", "-o", "source=/mnt,cache=auto,log_level=warn,modcaps=-mknod:-setfcap"];
+
 /// It ends by itself when the monitor's socket closes, and so also when this process dies.
 pub struct Daemon {
     process: Child,
@@ -33,7 +41,7 @@ pub fn find() -> Result<PathBuf> {
     let folders = env::split_paths(&path).filter(|folder| folder.is_absolute());
     let mut programs = folders.chain(FOLDERS.map(PathBuf::from)).map(|it| it.join(PROGRAM));
     programs.find(|program| program.is_file()).ok_or_else(|| {
-        Error::Unsupported("a microVM's mounts need virtiofsd; install that package".into())
+        Error::Unsupported("a microVM's mounts need virtiofsd; install that package or, on Debian 12, qemu-system-common".into())
     })
 }
 
@@ -41,8 +49,9 @@ impl Daemon {
     /// `folder` is one that no other user can enter.
     pub fn start(mount: &Mount, folder: &Path) -> Result<(Self, UnixStream)> {
         let program = find()?;
-        Self::spawn(&program, mount, folder)
-            .map_err(|error| Error::isolation(format!("cannot run {}: {error}", program.display())))
+        Self::spawn(&program, mount, folder).map_err(|error| {
+            Error::isolation(format!("cannot run {} under unshare: {error}", program.display()))
+        })
     }
 
     fn spawn(program: &Path, mount: &Mount, folder: &Path) -> io::Result<(Self, UnixStream)> {
@@ -53,16 +62,18 @@ impl Daemon {
         let socket =
             UnixStream::connect(&path).and_then(|it| fs::remove_file(&path).map(|()| it))?;
 
-        let mut shared = OsString::from("--shared-dir=");
-        shared.push(&mount.host);
         let log = tempfile::tempfile_in(folder)?;
-        let process = Command::new(program)
-            .args(["--fd=0", "--sandbox=namespace", "--cache=auto", "--log-level=error"])
-            // Root's daemon must not let a guest leave devices or privileged programs on the host.
-            .arg("--modcaps=-mknod:-setfcap:-fsetid")
-            .arg(shared)
-            .args(mount.read_only.then_some("--readonly"))
+        let is_root = rustix::process::geteuid().is_root();
+        // Only the top of a recursive mount would be read-only.
+        let binding = if mount.read_only { "bind,ro,nosuid,nodev" } else { "rbind" };
+        let process = Command::new("unshare")
+            .args((!is_root).then_some("--map-root-user"))
+            .args(["--mount", "sh", "-c", ENTER, "sh", binding])
+            .arg(&mount.host)
+            .arg(program)
+            .args(OPTIONS)
             .env_clear()
+            .envs(env::var_os("PATH").map(|path| ("PATH", path)))
             // Ctrl-C is for the caller to pass on.
             .process_group(0)
             .stdin(OwnedFd::from(listener))

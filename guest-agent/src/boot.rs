@@ -9,7 +9,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
-use caged_protocol::{LOGIN_PATH, Settings, WORKSPACE};
+use caged_protocol::{LOGIN_PATH, Mount, Settings, WORKSPACE};
+use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, fsconfig_create, fsmount, fsopen,
     mount_move,
@@ -29,21 +30,26 @@ const OPEN_FILES: u64 = 65_536;
 const OVERLAY_OPTIONS: &CStr = c"lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,\
     index=on,nfs_export=on,redirect_dir=on";
 
+/// The file systems under a microVM's root, which no path leads to.
+pub struct Disks {
+    pub image: File,
+    pub writable: File,
+}
+
 /// Joins a microVM's two disks into its root, and mounts the kernel's file systems in it.
-/// Returns the image's own root and the overlay's layers, which no path leads to afterwards.
-pub fn mount_root() -> Result<(File, Layers)> {
+pub fn mount_root() -> Result<(Disks, Layers)> {
     let plain = MountFlags::NOATIME;
     let data = MountFlags::NOSUID | MountFlags::NODEV;
     let special = data | MountFlags::NOEXEC;
 
     mount("devtmpfs", "/dev", "devtmpfs", MountFlags::NOSUID, c"")?;
     mount("/dev/vda", IMAGE, "erofs", MountFlags::RDONLY, c"")?;
-    let image = File::open(IMAGE)?;
     // The blank disk reads as zeroes already, so its inode tables need no wiping.
     mount("/dev/vdb", "/disk", "ext4", plain, c"noinit_itable,no_prefetch_block_bitmaps")?;
     fs::create_dir_all("/disk/upper")?;
     fs::create_dir_all("/disk/work")?;
     mount("overlay", "/new", "overlay", plain, OVERLAY_OPTIONS)?;
+    let disks = Disks { image: File::open(IMAGE)?, writable: File::open("/disk")? };
     let hold = |path| File::open(path).map(File::into_raw_fd);
     let links = Some(hold("/disk/work/index")?);
     let layers = Layers { image: hold(IMAGE)?, upper: hold("/disk/upper")?, links };
@@ -60,13 +66,32 @@ pub fn mount_root() -> Result<(File, Layers)> {
     mount("cgroup2", "/sys/fs/cgroup", "cgroup2", special, c"")?;
     mount("devpts", "/dev/pts", "devpts", MountFlags::NOSUID, c"gid=5,mode=620,ptmxmode=666")?;
     mount("shm", "/dev/shm", "tmpfs", data, c"mode=1777")?;
-    Ok((image, layers))
+    Ok((disks, layers))
 }
 
 fn mount(source: &str, target: &str, kind: &str, flags: MountFlags, options: &CStr) -> Result<()> {
     fs::create_dir_all(target).with_context(|| format!("cannot create {target}"))?;
     rustix::mount::mount(source, target, kind, flags, options)
         .with_context(|| format!("cannot mount {source} as {kind}; the kernel must support both"))
+}
+
+/// Mounts the folders that the host shares with a microVM.
+pub fn mount_shared(mounts: &[Mount]) -> Result<()> {
+    for Mount { tag, path, read_only } in mounts {
+        let mut flags = MountFlags::NOSUID | MountFlags::NODEV;
+        flags.set(MountFlags::RDONLY, *read_only);
+        fs::create_dir_all(path)
+            .with_context(|| format!("cannot mount at {path:?}; give another place"))?;
+        rustix::mount::mount(tag, path, "virtiofs", flags, None)
+            .with_context(|| format!("cannot mount at {path:?}; the kernel needs VIRTIO_FS"))?;
+    }
+    Ok(())
+}
+
+/// Whether something is mounted at `path`.
+pub fn is_mount(path: &str) -> bool {
+    let status = statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::empty());
+    status.is_ok_and(|status| status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }
 
 /// Makes procfs the working folder. In a microVM root can mount over `/proc`, and so make up what
@@ -140,7 +165,10 @@ fn create_folders(settings: &Settings) -> Result<()> {
         chown(WORKSPACE, Some(user.uid), Some(user.gid))?;
         fs::set_permissions(WORKSPACE, Permissions::from_mode(0o1777))
     };
-    share().context("cannot create the workspace")?;
+    // The host's folder keeps its owner and its mode.
+    if !is_mount(WORKSPACE) {
+        share().context("cannot create the workspace")?;
+    }
     user.create_folders(Path::new(&settings.workdir))
         .with_context(|| format!("cannot create the working folder {:?}", settings.workdir))
 }

@@ -9,6 +9,7 @@
 mod boot;
 mod channel;
 mod confine;
+mod docker;
 mod identity;
 mod job;
 mod network;
@@ -71,8 +72,8 @@ fn connect(isolation: Isolation) -> Result<Channel> {
 fn serve(isolation: Isolation, channel: &mut Channel) -> Result<()> {
     channel.send(&Report::Hello { version: VERSION });
     channel.flush_blocking()?;
-    let (image, layers) = match isolation {
-        Isolation::Vm => boot::mount_root().map(|(image, layers)| (Some(image), layers))?,
+    let (disks, layers) = match isolation {
+        Isolation::Vm => boot::mount_root().map(|(disks, layers)| (Some(disks), layers))?,
         Isolation::Container => {
             (None, inherited_layers().context("the launcher passed no layers")?)
         }
@@ -87,6 +88,7 @@ fn serve(isolation: Isolation, channel: &mut Channel) -> Result<()> {
     };
     if isolation == Isolation::Vm {
         identity::prepare(settings.time)?;
+        boot::mount_shared(&settings.mounts)?;
     }
     boot::configure(&settings)?;
     network::configure(&settings)?;
@@ -94,12 +96,15 @@ fn serve(isolation: Isolation, channel: &mut Channel) -> Result<()> {
         boot::warm_up();
     }
     boot::enter_procfs(isolation)?;
-    let (confinement, recorder): (_, Box<dyn Recorder>) = match image {
-        Some(image) => (Confinement::for_vm()?, Box::new(KernelRecorder::new(image.into())?)),
+    let mut journal = Journal::new(settings.clone());
+    let (confinement, recorder): (_, Box<dyn Recorder>) = match disks {
+        Some(disks) => {
+            let recorder = KernelRecorder::new(disks, &settings.mounts, &mut journal)?;
+            (Confinement::for_vm()?, Box::new(recorder))
+        }
         None => (Confinement::for_container()?, Box::new(PtraceRecorder::new()?)),
     };
     let vitals = Vitals::new(isolation == Isolation::Vm)?;
-    let journal = Journal::new(settings.clone());
     let context = job::Context { confinement, layers, settings };
     let mut supervisor = Supervisor::new(context, recorder, journal, vitals)?;
     channel.send(&Report::Ready);

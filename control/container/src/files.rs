@@ -1,7 +1,7 @@
 //! The files that a container's users own: unpacked images and writable layers.
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use caged_launcher::{Action, IdMap, Plan};
@@ -11,6 +11,8 @@ use crate::launcher::Launcher;
 use crate::{Error, cgroup, id_map};
 
 const LAYER: &str = "layer";
+/// In a tree, a link to the archive that it came from.
+const SOURCE: &str = "source";
 /// Among the trees, the one that is not whole: it is being unpacked or removed.
 const ASIDE: &str = "unpacking";
 
@@ -18,14 +20,33 @@ const ASIDE: &str = "unpacking";
 /// Calls at the same time share the work, and an interrupted one is done again.
 pub fn unpack(tar: &Path, image_id: &str, ids: IdMap, trees: &Path) -> Result<PathBuf, Error> {
     let tree = trees.join(format!("{image_id}-{}-{}", ids.uid, ids.gid));
+    let tar = std::path::absolute(tar).on("find", tar)?;
+    unpack_at(&tar, ids, trees, &tree)?;
+    let source = tree.join(SOURCE);
+    if !fs::read_link(&source).is_ok_and(|known| known == tar) {
+        let _lock = lock(trees)?;
+        let _ = fs::remove_file(&source);
+        symlink(&tar, &source).on("create", &source)?;
+    }
+    Ok(tree)
+}
+
+/// Unpacks the image of `tree` beside it, for a container whose root is the host's user.
+pub(crate) fn unpack_again(tree: &Path, ids: IdMap) -> Result<PathBuf, Error> {
+    let (source, twin) = (tree.join(SOURCE), tree.with_added_extension("user"));
+    let tar = fs::read_link(&source).on("read", &source)?;
+    unpack_at(&tar, ids, tree.parent().unwrap_or(tree), &twin).map(|()| twin)
+}
+
+fn unpack_at(tar: &Path, ids: IdMap, trees: &Path, tree: &Path) -> Result<(), Error> {
     if tree.exists() {
-        return Ok(tree);
+        return Ok(());
     }
     // Other users must not reach the image's set-uid programs.
     DirBuilder::new().recursive(true).mode(0o700).create(trees).on("create", trees)?;
     let lock = lock(trees)?;
     if tree.exists() {
-        return Ok(tree);
+        return Ok(());
     }
 
     let aside = empty_aside(trees)?;
@@ -33,8 +54,8 @@ pub fn unpack(tar: &Path, image_id: &str, ids: IdMap, trees: &Path) -> Result<Pa
     let action = Action::Unpack { tar: tar.to_owned() };
     let unpacked = Launcher::run(&Plan { ids, folder: folder.clone(), action })
         .and_then(|()| rustix::fs::syncfs(&lock).on("sync", trees))
-        .and_then(|()| fs::rename(&folder, &tree).on("create", &tree));
-    unpacked.and(remove(&aside)).map(|()| tree)
+        .and_then(|()| fs::rename(&folder, tree).on("create", tree));
+    unpacked.and(remove(&aside))
 }
 
 /// Removes what [`unpack`] made of the image `image_id`. No container may be running on it.

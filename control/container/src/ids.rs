@@ -13,7 +13,7 @@ const ROOT_DEFAULT: u32 = 0x7000_0000;
 /// Where `useradd` starts to hand out ranges.
 const FIRST_SUBORDINATE: u32 = 100_000;
 
-/// The current user's subordinate ids. The user's own id is never among a container's.
+/// The current user's subordinate ids.
 pub fn id_map() -> Result<IdMap, Error> {
     let uid = Uid::effective();
     let user = User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name);
@@ -23,7 +23,7 @@ pub fn id_map() -> Result<IdMap, Error> {
             .or(uid.is_root().then_some(ROOT_DEFAULT))
             .ok_or_else(|| Error::NoIdRange { file, user: user.clone(), free: free_range(&table) })
     };
-    Ok(IdMap { uid: first_id("/etc/subuid")?, gid: first_id("/etc/subgid")? })
+    Ok(IdMap { uid: first_id("/etc/subuid")?, gid: first_id("/etc/subgid")?, root_is_user: false })
 }
 
 /// The owner, first id and length of each range in a `subuid(5)` file.

@@ -16,8 +16,8 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use caged_launcher::IdMap;
 use caged_launcher::{Action, Plan};
+pub use caged_launcher::{IdMap, Mount};
 
 pub use crate::cgroup::{Limit, Limits, enforceable_limits};
 pub use crate::error::Error;
@@ -40,19 +40,9 @@ pub struct Spec<'a> {
     pub limits: Limits,
     /// Whether it has an Ethernet interface. See [`check_tap`].
     pub tap: bool,
-    /// The host's folders that it sees.
+    /// The host's folders that it sees, each after those that it lies in. A `folder` that is used
+    /// again must have some again, or none again.
     pub mounts: &'a [Mount],
-}
-
-/// One of the host's folders, shared with a container while it runs.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mount {
-    /// The folder.
-    pub host: PathBuf,
-    /// Where the container sees it.
-    pub guest: PathBuf,
-    /// Whether the container cannot change it.
-    pub read_only: bool,
 }
 
 /// A running container. Dropping it, or this process's death, kills everything inside.
@@ -66,15 +56,20 @@ impl Container {
     /// Starts the guest agent, which talks over `socket`. If the container cannot be built, the
     /// socket closes and [`Self::log`] says why.
     pub fn start(spec: &Spec<'_>, socket: UnixStream) -> Result<Self, Error> {
-        if !spec.mounts.is_empty() {
-            return Err(Error::Launcher("it cannot mount a folder yet".into()));
-        }
+        // An ordinary user cannot map a mount's ids, so has no other way to own what is made there.
+        let root_is_user = !spec.mounts.is_empty() && !rustix::process::geteuid().is_root();
+        let ids = IdMap { root_is_user, ..spec.ids };
+        let image = if ids == spec.ids {
+            spec.image.to_owned()
+        } else {
+            files::unpack_again(spec.image, ids)?
+        };
         let folder = files::create_layer(spec.folder)?;
         release(spec.folder)?;
         let (cgroups, unenforced) = cgroup::create(spec.name, spec.limits, spec.folder)?;
         let groups = cgroups.unified.iter().chain(&cgroups.legacy).cloned().collect();
-        let action = Action::Run { image: spec.image.to_owned(), cgroups, tap: spec.tap };
-        let launcher = Launcher::start(&Plan { ids: spec.ids, folder, action }, Some(socket))?;
+        let action = Action::Run { image, cgroups, tap: spec.tap, mounts: spec.mounts.to_vec() };
+        let launcher = Launcher::start(&Plan { ids, folder, action }, Some(socket))?;
         Ok(Self { launcher, unenforced, groups })
     }
 

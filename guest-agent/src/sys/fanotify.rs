@@ -1,6 +1,6 @@
 //! fanotify groups, and the file handles that they report.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsStr};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
@@ -13,14 +13,15 @@ pub const METADATA_LEN: usize = size_of::<libc::fanotify_event_metadata>();
 /// Makes a non-blocking group.
 pub fn group(flags: u32) -> io::Result<OwnedFd> {
     let flags = flags | libc::FAN_CLOEXEC | libc::FAN_NONBLOCK;
-    let open_flags = (libc::O_RDONLY | libc::O_CLOEXEC | libc::O_LARGEFILE).cast_unsigned();
+    // Opening a FIFO for its event would otherwise wait for a writer.
+    let open_flags = libc::O_RDONLY | libc::O_CLOEXEC | libc::O_LARGEFILE | libc::O_NONBLOCK;
     // SAFETY: the descriptor is new.
-    unsafe { own(libc::fanotify_init(flags, open_flags)) }
+    unsafe { own(libc::fanotify_init(flags, open_flags.cast_unsigned())) }
 }
 
 /// Reports `events` for the whole file system that holds `path`, through any mount of it.
-pub fn watch(group: BorrowedFd<'_>, path: &str, events: u64) -> io::Result<()> {
-    let path = CString::new(path)?;
+pub fn watch(group: BorrowedFd<'_>, path: impl AsRef<OsStr>, events: u64) -> io::Result<()> {
+    let path = CString::new(path.as_ref().as_encoded_bytes())?;
     let flags = libc::FAN_MARK_ADD | libc::FAN_MARK_FILESYSTEM;
     let group = group.as_raw_fd();
     // SAFETY: `path` is a C string.
@@ -28,16 +29,16 @@ pub fn watch(group: BorrowedFd<'_>, path: &str, events: u64) -> io::Result<()> {
         .map(drop)
 }
 
-/// A thread that waits for permission to open a file.
-pub struct Held {
-    /// The thread.
+/// An event that comes with its file. If it asks for permission, its thread is held.
+pub struct Opened {
+    pub mask: u64,
+    /// The thread, or its process if the group lacks `FAN_REPORT_TID`.
     pub tid: Pid,
-    /// What it wants to open.
     pub file: OwnedFd,
 }
 
-/// Takes one request from a group that reports only permission events, without file handles.
-pub fn next_held(group: BorrowedFd<'_>) -> io::Result<Held> {
+/// Takes one event from a group without file handles. There is none if the queue overflowed here.
+pub fn next_opened(group: BorrowedFd<'_>) -> io::Result<Option<Opened>> {
     let mut bytes = [0u8; METADATA_LEN];
     if rustix::io::read(group, &mut bytes)? != METADATA_LEN {
         return Err(io::ErrorKind::UnexpectedEof.into());
@@ -46,12 +47,15 @@ pub fn next_held(group: BorrowedFd<'_>) -> io::Result<Held> {
     // descriptor for this read.
     unsafe {
         let event = bytes.as_ptr().cast::<libc::fanotify_event_metadata>().read_unaligned();
-        Ok(Held { tid: event.pid, file: own(event.fd)? })
+        if event.fd == libc::FAN_NOFD {
+            return Ok(None);
+        }
+        Ok(Some(Opened { mask: event.mask, tid: event.pid, file: own(event.fd)? }))
     }
 }
 
-impl Held {
-    /// Lets the thread go on.
+impl Opened {
+    /// Lets a held thread go on.
     pub fn allow(self, group: BorrowedFd<'_>) -> io::Result<()> {
         let response = [self.file.as_raw_fd().to_ne_bytes(), libc::FAN_ALLOW.to_ne_bytes()];
         rustix::io::write(group, response.as_flattened())?;

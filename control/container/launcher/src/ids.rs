@@ -4,25 +4,30 @@ use std::process::Command;
 use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
-use caged_launcher::{ID_COUNT, IdMap};
-use rustix::process::{Gid, Pid, Uid, geteuid};
+use caged_launcher::{Action, ID_COUNT, Plan};
+use rustix::process::{Gid, Pid, Uid, getegid, geteuid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 /// Writes the id maps of `child`. An ordinary user needs the set-uid helpers for that.
-pub fn map(child: Pid, ids: IdMap) -> Result<()> {
-    let child = child.as_raw_pid();
-    let maps = [("uid", ids.uid), ("gid", ids.gid)];
+pub fn map(child: Pid, plan: &Plan) -> Result<()> {
+    let (child, ids) = (child.as_raw_pid(), plan.ids);
+    let maps = [("uid", ids.uid, geteuid().as_raw()), ("gid", ids.gid, getegid().as_raw())];
     if geteuid().is_root() {
-        return maps.into_iter().try_for_each(|(kind, first)| {
+        return maps.into_iter().try_for_each(|(kind, first, _)| {
             fs::write(format!("/proc/{child}/{kind}_map"), format!("0 {first} {ID_COUNT}"))
                 .with_context(|| format!("cannot map the container's {kind}s to {first} and up"))
         });
     }
     // Both run at once, since each is slow to start.
-    let helpers = maps.map(|(kind, first)| {
-        let helper = format!("new{kind}map");
-        let range = [0, first, ID_COUNT].map(|number| number.to_string());
-        (Command::new(&helper).arg(child.to_string()).args(range).spawn(), helper)
+    let helpers = maps.map(|(kind, first, own)| {
+        let ranges = match plan.action {
+            // The folder may be from a container of either kind.
+            Action::Clear => vec![0, first, ID_COUNT, ID_COUNT, own, 1],
+            _ if ids.root_is_user => vec![0, own, 1, 1, first + 1, ID_COUNT - 1],
+            _ => vec![0, first, ID_COUNT],
+        };
+        let (helper, ranges) = (format!("new{kind}map"), ranges.iter().map(u32::to_string));
+        (Command::new(&helper).arg(child.to_string()).args(ranges).spawn(), helper)
     });
     for (process, helper) in helpers {
         let mut process =

@@ -28,7 +28,7 @@ pub struct Plan {
 }
 
 impl Message for Plan {
-    const MAX_LEN: usize = 32 << 10;
+    const MAX_LEN: usize = 96 << 10;
 }
 
 /// The host's ids for a container's root. The next ones follow in order.
@@ -38,6 +38,19 @@ pub struct IdMap {
     pub uid: u32,
     /// The first group id.
     pub gid: u32,
+    /// Whether the container's root is the host's user instead, and the first ids go unused.
+    pub root_is_user: bool,
+}
+
+/// One of the host's folders, shared with a container while it runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    /// The folder.
+    pub host: PathBuf,
+    /// Where the container sees it.
+    pub guest: PathBuf,
+    /// Whether the container cannot change it.
+    pub read_only: bool,
 }
 
 /// What the launcher does inside the user namespace.
@@ -52,6 +65,8 @@ pub enum Action {
         cgroups: Cgroups,
         /// Whether to make a TAP device, and send its descriptor back on standard input.
         tap: bool,
+        /// The folders to share, each after those that it lies in.
+        mounts: Vec<Mount>,
     },
     /// Unpacks a root file system.
     Unpack {

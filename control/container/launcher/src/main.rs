@@ -6,6 +6,7 @@
 
 mod clear;
 mod ids;
+mod mounts;
 mod rootfs;
 mod sys;
 mod unpack;
@@ -24,6 +25,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
+use crate::mounts::Detached;
 use crate::sys::Forked;
 
 fn main() -> ExitCode {
@@ -36,10 +38,13 @@ fn main() -> ExitCode {
 fn launch() -> Result<ExitCode> {
     sys::close_inherited_descriptors()?;
     let (plan, agent) = receive_plan()?;
-    let cgroups = match &plan.action {
-        Action::Run { cgroups, .. } => cgroups.clone(),
-        _ => Cgroups::default(),
+    let (cgroups, mounts) = match &plan.action {
+        Action::Run { cgroups, mounts, .. } => (cgroups.clone(), mounts.as_slice()),
+        _ => (Cgroups::default(), &[][..]),
     };
+    // Only the host's root can map a mount's ids, and only out here.
+    let to_map = mounts.iter().filter(|_| !plan.ids.root_is_user);
+    let mapped = to_map.map(|mount| Detached::mapped(mount, plan.ids)).collect::<Result<_>>()?;
     let unified = cgroups.unified.as_deref().map(open_folder).transpose()?;
     let isolated = matches!(plan.action, Action::Run { .. } | Action::Probe);
     let (gate, mut opener) = io::pipe()?;
@@ -49,12 +54,12 @@ fn launch() -> Result<ExitCode> {
     {
         Forked::Child => {
             drop(opener);
-            inside(&plan, &cgroups, agent, gate).map(|()| ExitCode::SUCCESS)
+            inside(&plan, mapped, agent, gate).map(|()| ExitCode::SUCCESS)
         }
         Forked::Parent(child) => {
             // The host must see the agent's socket close when the agent does.
             rustix::stdio::dup2_stdout(io::stderr())?;
-            ids::map(child, plan.ids)?;
+            ids::map(child, &plan)?;
             // A child that has failed already has said why.
             let _ = opener.write_all(&[0]);
             supervise(child)
@@ -82,25 +87,34 @@ fn supervise(child: Pid) -> Result<ExitCode> {
     Ok(if status.exit_status() == Some(0) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn inside(plan: &Plan, cgroups: &Cgroups, agent: Option<OwnedFd>, gate: PipeReader) -> Result<()> {
+fn inside<'a>(
+    plan: &'a Plan,
+    mut detached: Vec<Detached<'a>>,
+    agent: Option<OwnedFd>,
+    gate: PipeReader,
+) -> Result<()> {
     // Until it changes user, this process may use what the host's user owns.
-    for group in &cgroups.legacy {
-        // Moving one's own thread avoids the system-wide lock that `cgroup.procs` takes.
-        fs::write(group.join("tasks"), "0")
-            .with_context(|| format!("cannot join {}", group.display()))?;
-    }
     process::fchdir(open_folder(&plan.folder)?)?;
     process::umask(Mode::from(0o022));
 
     match &plan.action {
-        Action::Run { image, tap, .. } => {
+        Action::Run { image, cgroups, tap, mounts } => {
+            for group in &cgroups.legacy {
+                // Moving one's own thread avoids the system-wide lock that `cgroup.procs` takes.
+                fs::write(group.join("tasks"), "0")
+                    .with_context(|| format!("cannot join {}", group.display()))?;
+            }
             if *tap {
                 let tap = sys::create_tap().context("cannot create a TAP device")?;
                 packet::send(io::stdin(), &[0], Some(tap.as_fd()))?;
             }
             let image = open_folder(image)?;
             become_root(gate)?;
+            if plan.ids.root_is_user {
+                detached = mounts.iter().map(Detached::new).collect::<Result<_>>()?;
+            }
             let layers = rootfs::enter(&image)?;
+            detached.into_iter().try_for_each(Detached::attach)?;
             run_agent(&agent.context("the plan came without the agent")?, &layers)
         }
         Action::Unpack { tar } => {

@@ -7,6 +7,7 @@ use std::fs::File;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::{io, ptr};
 
+use rustix::mount::MountAttrFlags;
 use rustix::process::Pid;
 
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
@@ -68,6 +69,33 @@ pub fn create_tap() -> io::Result<File> {
         check(libc::ioctl(fd, libc::TUNSETOFFLOAD, checksums).into())?;
     }
     Ok(tap)
+}
+
+/// Ends a forked child, without running the parent's destructors.
+pub fn exit() -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(0) }
+}
+
+/// Sets `flags` on a mount and on those inside it, and cuts them off from the host's later mounts.
+pub fn set_mount_attributes(
+    tree: BorrowedFd<'_>,
+    flags: MountAttrFlags,
+    id_mapping: Option<BorrowedFd<'_>>,
+) -> io::Result<()> {
+    let attributes = libc::mount_attr {
+        attr_set: flags.bits().into(),
+        attr_clr: 0,
+        propagation: libc::MS_PRIVATE,
+        userns_fd: id_mapping.map_or(0, |fd| fd.as_raw_fd().cast_unsigned().into()),
+    };
+    let (tree, whole) = (tree.as_raw_fd(), libc::AT_EMPTY_PATH | libc::AT_RECURSIVE);
+    let size = size_of_val(&attributes);
+    // SAFETY: the kernel reads a C string, and `size` bytes of `attributes`.
+    check(unsafe {
+        libc::syscall(libc::SYS_mount_setattr, tree, c"".as_ptr(), whole, &attributes, size)
+    })
+    .map(drop)
 }
 
 /// Makes the current control groups look like the root ones.

@@ -2,9 +2,10 @@
 //!
 //! - A fanotify permission event holds each `execve` while its arguments are read.
 //! - The process connector says which of those succeeded, and reports forks and exits.
-//! - A second fanotify group reports file changes and reads, without holding anyone.
+//! - A second fanotify group reports file changes and reads, without holding anyone. A third
+//!   does what it can of that for the host's folders.
 //!
-//! The three queues have no common order, so [`KernelRecorder::catch_up`] restores the one that
+//! The queues have no common order, so [`KernelRecorder::catch_up`] restores the one that
 //! matters: a process is forked, acts, and only then executes or ends.
 
 mod connector;
@@ -13,23 +14,28 @@ mod files;
 mod folders;
 mod freezer;
 mod mounts;
+mod shared;
 
 use std::collections::{HashMap, VecDeque};
+use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use anyhow::{Context, Result};
-use caged_protocol::{Launch, Status};
+use caged_protocol::{Launch, Mount, Status, text};
 use rustix::event::{PollFd, PollFlags};
 
 use self::connector::{Connector, ProcessEvent};
 use self::files::FileWatch;
 use self::freezer::Freezer;
 use self::mounts::Mounts;
+use self::shared::SharedWatch;
 use super::procfs::{self, Call};
 use super::{Journal, Recorder, launch};
-use crate::sys::fanotify::Held;
+use crate::boot::Disks;
+use crate::docker::Stores;
+use crate::sys::fanotify::Opened;
 use crate::sys::process::Pid;
 use crate::sys::{fanotify, ptrace};
 
@@ -65,7 +71,9 @@ pub struct KernelRecorder {
     holds: OwnedFd,
     connector: Connector,
     files: FileWatch,
+    shared: SharedWatch,
     mounts: Mounts,
+    docker: Stores,
     freezer: Freezer,
     /// The number of live threads in each process.
     threads: HashMap<Pid, u32>,
@@ -77,16 +85,24 @@ pub struct KernelRecorder {
 }
 
 impl KernelRecorder {
-    /// `image` is the root of the overlay's lower layer.
-    pub fn new(image: OwnedFd) -> Result<Self> {
-        let holds = watch_executions()
+    pub fn new(disks: Disks, shared: &[Mount], journal: &mut Journal) -> Result<Self> {
+        for mount in shared.iter().filter(|mount| !mount.read_only) {
+            let path = text(mount.path.as_encoded_bytes());
+            journal.lost(&format!(
+                "in the host's folder at {path}, reads and writes are recorded, but not creations, \
+                 renames or deletions"
+            ));
+        }
+        let holds = watch_executions(shared)
             .context("cannot watch programs; the kernel needs FANOTIFY_ACCESS_PERMISSIONS")?;
         Ok(Self {
             holds,
             connector: Connector::open()
                 .context("cannot watch processes; the kernel needs CONNECTOR and PROC_EVENTS")?,
-            files: FileWatch::open(image)
+            files: FileWatch::open(disks.image.into())
                 .context("cannot watch files; the kernel needs FANOTIFY and FHANDLE")?,
+            shared: SharedWatch::open(shared).context("cannot watch the host's folders")?,
+            docker: Stores::new(disks.writable),
             mounts: Mounts::open().context("cannot watch mounts")?,
             freezer: Freezer::open().context("cannot open the control groups")?,
             threads: HashMap::new(),
@@ -101,11 +117,14 @@ impl KernelRecorder {
         // These processes ended before the files are read, so that read has all that they did.
         let exits = std::mem::take(&mut self.exits);
         let batch = self.files.read(journal).context("cannot read file events")?;
-        self.files_rest_until = (!batch.is_empty()).then(|| Instant::now() + FILE_BATCHING);
-        if !batch.is_empty() {
+        let uses = self.shared.read();
+        let is_busy = !batch.is_empty() || !uses.is_empty();
+        self.files_rest_until = is_busy.then(|| Instant::now() + FILE_BATCHING);
+        if is_busy {
             // Whoever caused these may have been forked since the first read.
             self.read_processes(journal)?;
             self.files.record(&batch, journal);
+            shared::record(uses, journal);
         }
         for (pid, status) in exits {
             journal.exited(pid, status);
@@ -147,7 +166,7 @@ impl KernelRecorder {
     }
 
     /// Reads the call of a held thread. One `execve` is held once more for each interpreter.
-    fn inspect(&mut self, held: &Held, journal: &mut Journal) {
+    fn inspect(&mut self, held: &Opened, journal: &mut Journal) {
         let tid = held.tid;
         let known = Some(tid).filter(|tid| self.threads.contains_key(tid));
         let Some(process) = known.or_else(|| Some(procfs::process_and_parent(tid)?.0)) else {
@@ -161,7 +180,9 @@ impl KernelRecorder {
         self.mounts.check_namespace_of(tid, journal);
         let attempt = self.attempts.entry(process).or_default();
         attempt.launch = blocked_call(tid).and_then(|call| launch::requested(tid, call));
-        attempt.files.push_front(procfs::path_of(&held.file).unwrap_or_default());
+        let file = procfs::path_of(&held.file).unwrap_or_default();
+        self.docker.prepare_for(&file);
+        attempt.files.push_front(file);
         attempt.files.truncate(FILES_PER_ATTEMPT);
     }
 }
@@ -175,6 +196,7 @@ impl Recorder for KernelRecorder {
         ];
         if self.files_rest_until.is_none() {
             interests.push(PollFd::new(&self.files, PollFlags::IN));
+            interests.push(PollFd::new(&self.shared, PollFlags::IN));
         }
         interests
     }
@@ -185,11 +207,11 @@ impl Recorder for KernelRecorder {
 
     fn collect(&mut self, journal: &mut Journal) -> Result<()> {
         // When the agent cannot open a program for its event, the kernel refuses to run it.
-        let next_held = || fanotify::next_held(self.holds.as_fd()).ok();
+        let next_held = || fanotify::next_opened(self.holds.as_fd()).ok()?;
         let held: Vec<_> = std::iter::from_fn(next_held).take(HOLDS_PER_TURN).collect();
         // What the held threads did so far belongs to the programs that they are leaving.
         self.catch_up(journal)?;
-        self.mounts.check(journal);
+        self.mounts.check(self.holds.as_fd(), journal);
         for thread in held {
             self.inspect(&thread, journal);
             // It fails if the thread was killed while it waited.
@@ -221,11 +243,12 @@ impl Recorder for KernelRecorder {
     }
 }
 
-fn watch_executions() -> io::Result<OwnedFd> {
+fn watch_executions(shared: &[Mount]) -> io::Result<OwnedFd> {
     // Each queued event is a blocked thread, and one that did not fit would be let through unseen.
     let flags = libc::FAN_CLASS_CONTENT | libc::FAN_REPORT_TID | libc::FAN_UNLIMITED_QUEUE;
     let group = fanotify::group(flags)?;
-    for (root, _) in files::WATCHED {
+    let own = files::WATCHED.into_iter().map(|(root, _)| OsStr::new(root));
+    for root in own.chain(shared.iter().map(|mount| &*mount.path)) {
         fanotify::watch(group.as_fd(), root, libc::FAN_OPEN_EXEC_PERM)?;
     }
     Ok(group)

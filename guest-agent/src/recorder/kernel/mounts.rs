@@ -1,12 +1,18 @@
 //! Notices file systems that the workload mounts. Their files are not watched, and that is a loss.
+//!
+//! Docker mounts a dozen for each container, so all of those are one loss. Its containers' programs
+//! are watched like any others.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::BorrowedFd;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use crate::docker::Stores;
 use crate::recorder::{Journal, procfs};
+use crate::sys::fanotify;
 use crate::sys::process::Pid;
 
 /// File systems that hold nobody's files.
@@ -22,6 +28,9 @@ pub struct Mounts {
     namespace: Option<String>,
     watched_devices: HashSet<String>,
     reported: HashSet<Mount>,
+    /// The devices of the roots of Docker's containers.
+    container_roots: HashSet<String>,
+    has_reported_docker: bool,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -38,6 +47,8 @@ impl Mounts {
             namespace: procfs::link(1, "ns/mnt"),
             watched_devices: mounts_of(1).into_iter().map(|mount| mount.device).collect(),
             reported: HashSet::new(),
+            container_roots: HashSet::new(),
+            has_reported_docker: false,
         })
     }
 
@@ -45,27 +56,45 @@ impl Mounts {
         PollFd::new(&self.tables[0], PollFlags::PRI)
     }
 
-    pub fn check(&mut self, journal: &mut Journal) {
+    /// Looks at the agent's own mounts, if they have changed. `holds` is the group for `execve`.
+    pub fn check(&mut self, holds: BorrowedFd<'_>, journal: &mut Journal) {
         let mut table = [PollFd::new(&self.tables[1], PollFlags::PRI)];
-        if poll(&mut table, Some(&Timespec::default())) != Ok(0) {
-            self.report(1, journal);
+        if poll(&mut table, Some(&Timespec::default())) == Ok(0) {
+            return;
         }
+        let mounts = mounts_of(1);
+        let roots = mounts.iter().filter(|it| it.kind == "overlay" && Stores::contain(&it.path));
+        self.container_roots.clear();
+        for root in roots {
+            // Docker unmounts some at once. A program that is not held is still reported.
+            let _ = fanotify::watch(holds, &root.path, libc::FAN_OPEN_EXEC_PERM);
+            self.container_roots.insert(root.device.clone());
+        }
+        self.report(mounts, journal);
     }
 
     /// Looks at the mounts of a thread that has left the agent's namespace.
     pub fn check_namespace_of(&mut self, tid: Pid, journal: &mut Journal) {
         if procfs::link(tid, "ns/mnt") != self.namespace {
-            self.report(tid, journal);
+            self.report(mounts_of(tid), journal);
         }
     }
 
-    fn report(&mut self, tid: Pid, journal: &mut Journal) {
+    fn report(&mut self, mounts: Vec<Mount>, journal: &mut Journal) {
         if self.reported.len() > MAX_REPORTED {
             self.reported.clear();
         }
-        for mount in mounts_of(tid) {
-            let Mount { device, path, kind } = &mount;
-            if !self.watched_devices.contains(device) && !self.reported.contains(&mount) {
+        let is_container_root =
+            |it: &Mount| it.path == "/" && self.container_roots.contains(&it.device);
+        let in_container = mounts.iter().any(is_container_root);
+        for mount in mounts.into_iter().filter(|it| !self.watched_devices.contains(&it.device)) {
+            let Mount { path, kind, .. } = &mount;
+            if in_container || Stores::contain(path) {
+                if !std::mem::replace(&mut self.has_reported_docker, true) {
+                    journal
+                        .lost("files in Docker's images, containers and volumes are not recorded");
+                }
+            } else if !self.reported.contains(&mount) {
                 journal.lost(&format!("files on the {kind} mounted at {path} are not recorded"));
                 self.reported.insert(mount);
             }

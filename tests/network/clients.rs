@@ -12,8 +12,7 @@ const JAVA_CLIENT: &str = r#"class Get { public static void main(String[] a) thr
 
 pub async fn every_languages_client_trusts_the_proxy(isolation: Isolation) {
     let (world, _site) = world_with(&["api.test"]).await;
-    let builder =
-        world.sandbox(isolation).template("test-clients").memory_mib(1024).persistent(true);
+    let builder = world.sandbox(isolation).template("test-tools").memory_mib(1024).persistent(true);
     let sandbox =
         builder.secret("TOKEN").create().await.expect("`cargo xtask test` builds the image");
     sandbox.write_file("Get.java", JAVA_CLIENT).await.unwrap();

@@ -16,15 +16,23 @@ pub fn template(cache: &Cache) -> Result<Image> {
     Ok(cache.template("minimal", &reporter())?)
 }
 
-/// The image in which `tests/network` checks that each language's client trusts the proxy.
-pub fn clients(cache: &Cache) -> Result<Image> {
-    let packages = &["default-jre-headless", "nodejs", "python3-httpx", "python3-requests"];
-    Ok(cache.template_with("test-clients", packages, &reporter())?)
-}
-
-/// The image in which `tests/trust` runs the real sudo, Python and pip.
+/// The image with the real programs that tests run. They share one, since each takes minutes to build.
 pub fn tools(cache: &Cache) -> Result<Image> {
-    let packages = &["python-is-python3", "python3-pip", "python3-venv", "sudo"];
+    let packages = &[
+        // `tests/docker`
+        "busybox-static",
+        "docker-cli",
+        "docker.io",
+        // `tests/network`
+        "default-jre-headless",
+        "nodejs",
+        "python3-httpx",
+        "python3-requests",
+        // `tests/trust`
+        "python-is-python3",
+        "python3-pip",
+        "python3-venv",
+    ];
     Ok(cache.template_with("test-tools", packages, &reporter())?)
 }
 

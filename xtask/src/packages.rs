@@ -1,9 +1,9 @@
 //! Installing Debian packages. Each `for_` function names only those that this host lacks.
 
-use std::env;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -40,6 +40,16 @@ pub fn for_tests() -> Packages {
         ("util-linux", "setpriv"),
         ("zstd", "zstd"),
     ])
+}
+
+/// Before Debian 13, `virtiofsd` was part of QEMU.
+pub fn for_mounts() -> Packages {
+    let release = fs::read_to_string("/etc/debian_version").unwrap_or_default();
+    let is_old = release.starts_with("12") || release.starts_with("bookworm");
+    let package = if is_old { "qemu-system-common" } else { "virtiofsd" };
+    let is_installed =
+        ["/usr/libexec/virtiofsd", "/usr/lib/qemu/virtiofsd"].into_iter().any(exists);
+    if is_installed { Vec::new() } else { vec![package] }
 }
 
 pub fn for_lab() -> Packages {

@@ -32,6 +32,9 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     }
     let mut wanted =
         [packages::for_guests(), packages::for_namespaces(), packages::for_tests()].concat();
+    if vm {
+        wanted.extend(packages::for_mounts());
+    }
     if vm && in_lab {
         wanted.extend(packages::for_lab());
     }
@@ -40,7 +43,6 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     let mut suites = Suites { binaries: cargo::build_tests()?, arguments };
     let cache = cache::open()?;
     cache::template(&cache)?;
-    cache::clients(&cache)?;
     cache::tools(&cache)?;
     let mut cargo = cargo::command();
     cargo.args(["test", "--workspace", "--no-fail-fast", "--"]).args(&suites.arguments);

@@ -1,14 +1,18 @@
 """Drives the server at CAGED_API_URL with the published SDK."""
 
 import asyncio
+import io
 import os
+import tarfile
 import unittest
 
+import httpx
 from caged import Caged, CagedAPIError
 from caged.types import EventPayload
 
 URL = os.environ["CAGED_API_URL"]
-client = Caged(api_key=os.environ["CAGED_API_KEY"], base_url=URL)
+KEY = os.environ["CAGED_API_KEY"]
+client = Caged(api_key=KEY, base_url=URL)
 
 
 class InSandbox(unittest.IsolatedAsyncioTestCase):
@@ -65,6 +69,28 @@ class InSandbox(unittest.IsolatedAsyncioTestCase):
         self.assertIn("etc", [entry.name for entry in client.files.list(self.id)])
         self.sh("git init -q; git add .; echo more >> src/a.json")
         self.assertIn("+more", client.files.git_diff(self.id))
+
+    def test_snapshots(self):
+        self.sh("echo one > note")
+        made = client.snapshots.create(self.id, name="first", description="before the edit")
+        self.assertEqual((made.sandbox_id, made.status), (self.id, "completed"))
+        self.assertEqual(client.snapshots.get(made.id), made)
+
+        self.sh("echo two > note")
+        client.snapshots.restore(made.id)
+        self.assertEqual(self.sh("cat note"), "one\n")
+
+        url = URL + client.snapshots.download_url(made.id)
+        content = httpx.get(url, headers={"Authorization": f"Bearer {KEY}"}).content
+        with tarfile.open(fileobj=io.BytesIO(content), mode="r:gz") as archive:
+            self.assertEqual(archive.extractfile("workspace/note").read(), b"one\n")
+
+        client.sandboxes.pause(self.id)
+        listed = [(it.trigger, it.name) for it in client.snapshots.list(self.id)]
+        self.assertEqual(listed, [("pause", ""), ("manual", "first")])
+        client.snapshots.delete(made.id)
+        with self.assertRaisesRegex(CagedAPIError, "no snapshot"):
+            client.snapshots.get(made.id)
 
     def test_sessions(self):
         self.sh("echo hi > note")

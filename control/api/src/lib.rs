@@ -13,6 +13,7 @@ mod problem;
 mod record;
 mod sandbox;
 mod secret;
+mod snapshot;
 mod socket;
 
 pub use account::*;
@@ -23,6 +24,7 @@ pub use problem::*;
 pub use record::*;
 pub use sandbox::*;
 pub use secret::*;
+pub use snapshot::*;
 pub use socket::*;
 
 /// Reads null as the default, since clients send it for what they leave unset.

@@ -32,8 +32,8 @@ messages! {
     pub struct Reason {
         /// Such as `invalid`, `unauthorized`, `forbidden`, `not_found`, `wrong_state`, `capacity`,
         /// `plan_limit_reached`, `over_budget`, `rate_limited`,
-        /// `setup_failed`, `program_not_found`, `program_not_executable`, `tampered`, `unsupported`
-        /// or `internal`.
+        /// `setup_failed`, `snapshot_refused`, `program_not_found`, `program_not_executable`,
+        /// `tampered`, `unsupported` or `internal`.
         pub code: String,
         /// The same as the problem's `detail`.
         pub message: String,

@@ -1,11 +1,13 @@
 //! Sandboxes, and work in them.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use crate::{Totals, messages, nullable};
 
 messages! {
-    /// A new sandbox. Zero, null or absent means the default.
+    /// A new sandbox. Zero, null or absent means the default: with `from_snapshot`, what the saved
+    /// sandbox had.
     #[derive(Default)]
     #[serde(default)]
     pub struct CreateSandbox {
@@ -82,10 +84,38 @@ messages! {
         pub secrets: Vec<String>,
         /// False keeps prompts, replies and the arguments of tools out of the record.
         pub record_prompts: Option<bool>,
+        /// A snapshot or a checkpoint to start from, with its processes if it has them.
+        pub from_snapshot: Option<String>,
+        /// Leaves out that snapshot's memory.
+        #[serde(deserialize_with = "nullable")]
+        pub files_only: bool,
+        /// The server's folders to share with it, for the operator.
+        #[serde(deserialize_with = "nullable")]
+        pub mounts: Vec<Mount>,
+        /// What is saved before each call to a model: `off`, `files` (the default) or `memory`.
+        pub checkpoints: Option<String>,
+        /// Starts from where the last sandbox with these settings stood after its `init_script`.
+        #[serde(deserialize_with = "nullable")]
+        pub cache_setup: bool,
+        /// Boots a microVM's kernel, instead of restoring one that has booted.
+        #[serde(deserialize_with = "nullable")]
+        pub cold_boot: bool,
         /// Not supported yet.
         pub persona_id: Option<String>,
         /// Not supported yet.
         pub harness_id: Option<String>,
+    }
+
+    /// One of the server's folders, which a sandbox sees and changes as it is.
+    #[serde(deny_unknown_fields)]
+    pub struct Mount {
+        /// Its absolute path on the server.
+        pub host: String,
+        /// Its absolute path in the sandbox.
+        pub guest: String,
+        /// Whether the sandbox can only read it.
+        #[serde(default, deserialize_with = "nullable")]
+        pub read_only: bool,
     }
 
     /// A sandbox.
@@ -100,6 +130,11 @@ messages! {
         pub status_reason: Option<String>,
         /// Whether it is paused for being idle, and so wakes on use.
         pub wakes_on_use: bool,
+        /// Whether it sleeps with its memory on the disk, and so takes none of the host's.
+        #[serde(default)]
+        pub paged_out: bool,
+        /// `running` or `paused`, if it was that when a server that stopped suspended it.
+        pub suspended: Option<String>,
         /// The member who made it.
         pub member_id: String,
         /// Its image's name.
@@ -118,6 +153,11 @@ messages! {
         pub allowlist: Vec<String>,
         /// Where commands start.
         pub workdir: String,
+        /// The server's folders that it shares.
+        #[serde(default)]
+        pub mounts: Vec<Mount>,
+        /// The sandbox, or the snapshot, that it was made of.
+        pub forked_from: Option<String>,
         /// The repository that it cloned.
         pub repo_url: Option<String>,
         /// Idle seconds before it sleeps.
@@ -138,6 +178,8 @@ messages! {
         pub secrets: Vec<String>,
         /// The most dollars that it may spend.
         pub budget: Option<f64>,
+        /// The sandbox whose spending, and that of its other forks, also counts against that.
+        pub shares_budget_of: Option<String>,
         /// `destroy` or `pause`.
         pub on_budget: String,
         /// Whether it is paused for having spent that, or its account's monthly cap.
@@ -272,5 +314,12 @@ messages! {
         pub rows: u16,
         /// Its width.
         pub cols: u16,
+    }
+}
+
+/// As `--mount` takes it.
+impl fmt::Display for Mount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}{}", self.host, self.guest, if self.read_only { ":ro" } else { "" })
     }
 }

@@ -26,6 +26,8 @@ use crate::sandbox::allow::AllowArgs;
 use crate::sandbox::lifecycle::DestroyArgs;
 use crate::sandbox::list::{ListArgs, StatusArgs};
 use crate::secrets::SecretsCommand;
+use crate::snapshot::SnapshotCommand;
+use crate::snapshot::fork::ForkArgs;
 
 /// Runs commands in a sandbox, and keeps a signed record of what they did.
 #[derive(Parser)]
@@ -53,6 +55,11 @@ pub enum ClientCommand {
     /// The commands for sandboxes, as Caged's other clients spell them
     #[command(subcommand, hide = true)]
     Sandboxes(SandboxCommand),
+    /// Save sandboxes, and bring their files back
+    #[command(subcommand, alias = "snapshots")]
+    Snapshot(SnapshotCommand),
+    /// Copy a sandbox as it runs, or as it was at an event, and print the copies' ids
+    Fork(ForkArgs),
     /// Copy a file or a folder into a sandbox, or out of one
     Cp(CopyArgs),
     /// List the ports that a sandbox listens on, with their previews
@@ -114,7 +121,7 @@ pub enum SandboxCommand {
     Connect(ConnectArgs),
     /// Show a sandbox's latest events
     Logs(LogsArgs),
-    /// Freeze a sandbox, with all that runs in it
+    /// Take a snapshot of a sandbox, and freeze it with all that runs in it
     Sleep(Target),
     /// Resume a sandbox that sleeps, or start one that has stopped
     Wake(Target),

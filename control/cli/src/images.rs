@@ -1,24 +1,18 @@
 //! `caged image` and `caged prune`.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use caged_api::{Image, Prune, Pruned, PullImage};
 use clap::{Args, Subcommand};
-use futures_util::{StreamExt, stream};
 use indicatif::HumanBytes;
-use reqwest::Body;
-use tokio::sync::oneshot;
-use tokio_util::io::{ReaderStream, SyncIoBridge};
 
-use crate::client::{Client, Unreachable, problem_code};
+use crate::client::{Client, Request, upload};
 use crate::progress::ProgressLine;
 use crate::text;
 
-const CHUNK: usize = 256 << 10;
 const DAY: u64 = 24 * 60 * 60;
 
 #[derive(Subcommand)]
@@ -113,56 +107,13 @@ async fn import(
     name: &str,
     progress: &ProgressLine,
 ) -> Result<Image> {
-    let unreadable = format!("cannot read {}", path.display());
-    if path != Path::new("-") {
-        path.metadata().context(unreadable.clone())?;
-    }
-    progress.step(&format!("sending {}", path.display()));
-    let (ours, theirs) = tokio::io::duplex(CHUNK);
-    let (fail, failed) = oneshot::channel();
-    let mut archive = BufWriter::with_capacity(CHUNK, SyncIoBridge::new(ours));
-    let writer = tokio::task::spawn_blocking(move || {
-        match write_archive(&path, &mut archive).and_then(|()| archive.flush()) {
-            // The server has stopped reading, and says why.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => false,
-            written => written.map_err(|error| fail.send(error)).is_err(),
-        }
-    });
-    // Half of an archive can look whole, so its request must not end as a whole one does.
-    let ending = stream::once(writer).filter_map(async |has_failed| {
-        has_failed.unwrap_or(true).then(|| Err(io::ErrorKind::UnexpectedEof.into()))
-    });
-    let body = Body::wrap_stream(ReaderStream::with_capacity(theirs, CHUNK).chain(ending));
-    let request = || client.post(&["images", "import"]).query("name", name);
-    let imported = async {
-        tokio::select! {
-            biased;
-            Ok(error) = failed => Err(error).context(unreadable),
-            image = request().body(body).watch(progress) => image,
-        }
+    let step = format!("sending {}", path.display());
+    let send = async |request: Request<'_>| {
+        progress.step(&step);
+        request.watch(progress).await
     };
-    match progress.during(imported).await {
-        // A server that refuses us hangs up while we still send, and its reason is lost.
-        Err(error) if error.is::<Unreachable>() => match request().send().await {
-            Err(why) if matches!(problem_code(&why), Some("forbidden" | "unauthorized")) => {
-                Err(why)
-            }
-            _ => Err(error),
-        },
-        imported => imported,
-    }
-}
-
-fn write_archive(path: &Path, to: &mut impl Write) -> io::Result<()> {
-    if path == Path::new("-") {
-        return io::copy(&mut io::stdin(), to).map(drop);
-    }
-    if !path.is_dir() {
-        return io::copy(&mut File::open(path)?, to).map(drop);
-    }
-    let mut archive = crate::copy::archive(to);
-    archive.append_dir_all(".", path)?;
-    archive.finish()
+    let request = || client.post(&["images", "import"]).query("name", name);
+    progress.during(upload(path, request, send)).await
 }
 
 pub async fn prune(client: &Client, args: &PruneArgs, out: &mut impl Write) -> Result<()> {

@@ -21,6 +21,7 @@ mod record;
 mod run;
 mod sandbox;
 mod secrets;
+mod snapshot;
 mod text;
 
 use std::io::{self, Write};
@@ -89,6 +90,8 @@ async fn dispatch(command: ClientCommand, out: &mut impl Write) -> Result<ExitCo
     match command {
         Project(command) => return project::dispatch(command, out).await,
         Sandbox(command) | Sandboxes(command) => return dispatch_sandbox(command, out).await,
+        Snapshot(command) => return snapshot::snapshot(&client().await?, command, out).await,
+        Fork(args) => snapshot::fork::fork(&client().await?, args, out).await?,
         Cp(args) => copy::copy(args).await?,
         Ports(args) => ports::ports(&client().await?, &args, out).await?,
         Forward(args) => forward::forward(&client().await?, &args, out).await?,

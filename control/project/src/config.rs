@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use caged_api::CreateSandbox;
+use caged_api::{CreateSandbox, Mount};
 use caged_notation::Money;
 use url::Url;
 
-use crate::Remark;
 use crate::section::{Field, Section};
 use crate::variables::Unexpanded;
 use crate::yaml::{self, Value};
+use crate::{Remark, parse_mount};
 
 /// More would push what matters off the screen.
 const MAX_WARNINGS: usize = 20;
@@ -23,6 +23,7 @@ pub struct Config {
     pub env: BTreeMap<String, Unexpanded>,
     pub repo: Repo,
     pub include: Vec<String>,
+    pub mounts: Vec<Mount>,
     pub warnings: Vec<Remark>,
     /// The values that only the server or the repository can judge, each with its key and line.
     pub mentions: Vec<(String, Remark)>,
@@ -181,12 +182,14 @@ impl Config {
         if let Some(field) = top.take("isolation") {
             self.warnings.push(field.remark("a file never sets this; use --isolation"));
         }
-        match top.take("mounts") {
-            Some(field) if !field.items().is_empty() => {
-                Err(field.remark("not supported yet; remove it, and copy files in with `include`"))
+        self.sandbox.checkpoints = read(top.take("checkpoints"), checkpoints)?;
+        for item in top.take("mounts").iter().flat_map(Field::items) {
+            if matches!(item.node.value, Value::Map(_)) {
+                return Err(item.remark("give each a line without spaces, as in `- ./data:/data`"));
             }
-            _ => Ok(()),
+            self.mounts.extend(read(Some(item), parse_mount)?);
         }
+        Ok(())
     }
 
     fn mention(&mut self, values: impl IntoIterator<Item = String>, field: &Field) {
@@ -287,6 +290,15 @@ fn budget(text: &str) -> Result<f64, &'static str> {
 fn on_budget(text: &str) -> Result<String, &'static str> {
     let action = text.to_lowercase();
     ["destroy", "pause"].contains(&action.as_str()).then_some(action).ok_or("give destroy or pause")
+}
+
+fn checkpoints(text: &str) -> Result<String, &'static str> {
+    match text.to_lowercase().as_str() {
+        // Tools that follow YAML 1.1 rewrite `off` so.
+        "false" => Ok("off".into()),
+        what @ ("off" | "files" | "memory") => Ok(what.into()),
+        _ => Err("give off, files or memory"),
+    }
 }
 
 fn network(text: &str) -> Result<String, &'static str> {

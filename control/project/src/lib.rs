@@ -8,6 +8,7 @@
 mod config;
 mod error;
 mod ledger;
+mod mount;
 mod plan;
 mod project;
 mod section;
@@ -17,6 +18,7 @@ mod yaml;
 
 pub use error::{Error, Remark};
 pub use ledger::{Ledger, Origin};
+pub use mount::{locate_mount, parse_mount};
 pub use plan::{Plan, Source};
 pub use project::{Mentions, Project};
 pub use starter::write_starter;

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use caged_api::CreateSandbox;
 use caged_api::narration::{dollars, printable};
+use caged_api::{CreateSandbox, Mount};
 use url::Url;
 
 use crate::config::{Config, Location, Repo};
 use crate::variables::Unexpanded;
-use crate::{Error, Project};
+use crate::{Error, Project, locate_mount};
 
 /// The server's templates and aliases. Any other image may be private, or name its own registries.
 const TEMPLATES: [&str; 8] =
@@ -37,6 +37,8 @@ pub struct Plan {
     file_chose_folder: bool,
     /// The branch or commit that the file, not the user, chose.
     files_revision: Option<String>,
+    /// Those of the mounts that the file, not the user, asks for.
+    files_mounts: Vec<Mount>,
     file_chose_template: bool,
     file_chose_packages: bool,
     file_chose_secrets: bool,
@@ -47,15 +49,34 @@ pub struct Plan {
 }
 
 impl Project {
-    /// The file's settings but for `env` and `repo`, for the user's flags to be laid over.
+    /// Leaves out what a snapshot holds already. One that `was_imported` has only its files.
+    pub fn leave_to_snapshot(&mut self, was_imported: bool) {
+        let Config { sandbox, repo, include, .. } = &mut self.config;
+        (*repo, *include) = Default::default();
+        (sandbox.template, sandbox.init_script) = (None, None);
+        if was_imported {
+            return;
+        }
+        if sandbox.network_mode.as_deref() == Some("allowlist") && !sandbox.agents.is_empty() {
+            // The saved list also has the agents' providers.
+            (sandbox.network_mode, sandbox.allowlist) = Default::default();
+        }
+        (sandbox.packages, sandbox.agents) = Default::default();
+    }
+
+    /// The file's settings but for `env`, `mounts` and `repo`, for the user's flags to be laid over.
     pub fn settings(&self) -> CreateSandbox {
         self.config.sandbox.clone()
     }
 
-    /// Completes `sandbox`, which is [`Self::settings`] after the flags, with the file's `env` and
-    /// `repo`. What it holds of those already is the user's own, and wins.
+    /// Completes `sandbox`, which is [`Self::settings`] after the flags, with the file's `env`,
+    /// `mounts` and `repo`. What it holds of those already is the user's own, and wins.
     pub fn plan(self, mut sandbox: CreateSandbox) -> Result<Plan, Error> {
-        let Config { sandbox: file, mut env, mut repo, include, .. } = self.config;
+        let Config { sandbox: file, mut env, mut repo, include, mut mounts, .. } = self.config;
+        mounts.retain(|mount| sandbox.mounts.iter().all(|own| own.guest != mount.guest));
+        let located = mounts.iter().map(|mount| locate_mount(mount, &self.folder));
+        let files_mounts = located.collect::<Result<Vec<_>, _>>()?;
+        sandbox.mounts.extend_from_slice(&files_mounts);
         let chosen = sandbox.repo.take().as_deref().map(Location::parse);
         let chosen = chosen.transpose().map_err(Error::Repository)?;
         // The file's branch and token are those of its own repository.
@@ -95,6 +116,7 @@ impl Project {
             file_chose_secrets: sandbox.secrets == file.secrets,
             file_chose_agents: sandbox.agents == file.agents,
             token: repo.token.filter(|_| sandbox.repo.is_some() && sandbox.repo_token.is_none()),
+            files_mounts,
             source,
             folder,
             include,
@@ -132,6 +154,10 @@ impl Plan {
         for pattern in &self.include {
             let path = self.folder.join(pattern);
             lines.insert(format!("your files at {}, copied into /workspace", path.display()));
+        }
+        for Mount { host, guest, read_only } in &self.files_mounts {
+            let right = if *read_only { "read" } else { "read, change and delete" };
+            lines.insert(format!("your folder {host}, mounted at {guest}, to {right} all in it"));
         }
         let spending = self.spending();
         let may_spend = !spending.is_empty();
@@ -204,16 +230,20 @@ impl Plan {
     }
 }
 
-/// Links are followed here, so that the user is shown the folder that will be copied.
 fn source(location: &Location, from: &Path) -> Result<Source, Error> {
-    let path = match location {
-        Location::Remote(url) => return Ok(Source::Clone(url.clone())),
-        Location::Folder(path) => match (Path::new(path).strip_prefix("~"), std::env::home_dir()) {
-            (Ok(rest), Some(home)) => home.join(rest),
-            _ => from.join(path),
-        },
+    match location {
+        Location::Remote(url) => Ok(Source::Clone(url.clone())),
+        Location::Folder(path) => real_path(path, from, "find the repository").map(Source::Copy),
+    }
+}
+
+/// Links are followed here, so that the user is shown the folder that will be used.
+pub(crate) fn real_path(typed: &str, from: &Path, action: &'static str) -> Result<PathBuf, Error> {
+    let path = match (Path::new(typed).strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => from.join(typed),
     };
-    path.canonicalize().map(Source::Copy).map_err(Error::io("find the repository", &path))
+    path.canonicalize().map_err(Error::io(action, &path))
 }
 
 #[cfg(test)]

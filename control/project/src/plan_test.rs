@@ -117,3 +117,17 @@ fn secrets_and_agents_are_requests_with_what_they_may_spend() {
     assert!(plan("agents: codex", json!({})).requests()[1].contains("has no budget"));
     assert_eq!(plan(text, json!({"secrets": [], "agents": ["aider"]})).requests(), [""; 0]);
 }
+
+#[test]
+#[cfg(unix)]
+fn a_mount_is_a_request_by_where_its_link_leads_unless_a_flag_replaces_it() {
+    let (project, other) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    std::os::unix::fs::symlink(other.path(), project.path().join("data")).unwrap();
+    let (text, other) = ("mounts: data:/data", other.path().canonicalize().unwrap());
+    let asked = format!("your folder {}, mounted at /data, to read, change", other.display());
+    assert!(plan_in(project.path(), text, json!({})).requests()[0].starts_with(&asked));
+
+    let own = json!([{"host": "/srv", "guest": "/data", "read_only": true}]);
+    let replaced = plan_in(project.path(), text, json!({"mounts": own}));
+    assert_eq!((replaced.requests().len(), json!(replaced.sandbox.mounts)), (0, own));
+}

@@ -15,9 +15,11 @@ use crate::notifier::{self, Notifier};
 use crate::observe::Metrics;
 use crate::previews::Previews;
 use crate::problem::{Refusal, Result};
+use crate::revival::Revivals;
 use crate::routes::Login;
 use crate::settings::Settings;
 use crate::tickets::Tickets;
+use crate::transfer::Transfers;
 use crate::util::lock;
 use crate::{Accounts, Error};
 
@@ -37,6 +39,8 @@ pub struct App {
     pub logins: Tickets<Login>,
     pub previews: Previews,
     pub metrics: Metrics,
+    pub revivals: Revivals,
+    pub transfers: Transfers,
     admissions: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
     pub stop: Notify,
     /// These handles keep the sandboxes running.
@@ -67,6 +71,8 @@ impl App {
             logins: Tickets::new("", Duration::from_mins(10)),
             previews: Previews::default(),
             metrics: Metrics::default(),
+            revivals: Revivals::default(),
+            transfers: Transfers::default(),
             admissions: Mutex::default(),
             stop: Notify::new(),
             held: Mutex::default(),
@@ -103,6 +109,22 @@ impl App {
         lock(&self.held).entry(sandbox.id().to_owned()).or_insert_with(|| sandbox.clone());
     }
 
+    /// Holds the sandboxes that an earlier server left, and plans the return of those it suspended.
+    pub async fn take_over(&self) -> Result<(), Error> {
+        for info in self.engine.sandboxes().await?.iter().filter(|info| !info.state.is_live()) {
+            match self.engine.attach(&info.id).await {
+                Ok(sandbox) => {
+                    self.hold(&sandbox);
+                    if info.suspended.is_some() {
+                        self.revivals.plan(sandbox, self.check_isolation(info.isolation));
+                    }
+                }
+                Err(error) => tracing::warn!(sandbox = info.id, %error, "cannot take a sandbox"),
+            }
+        }
+        Ok(())
+    }
+
     pub fn held(&self, id: &str) -> Option<Sandbox> {
         lock(&self.held).get(id).cloned()
     }
@@ -112,7 +134,8 @@ impl App {
     }
 
     pub fn runs_nothing(&self) -> bool {
-        lock(&self.held).values().all(|sandbox| !sandbox.state().is_live())
+        !self.revivals.is_any_due()
+            && lock(&self.held).values().all(|sandbox| !sandbox.state().is_live())
     }
 
     pub fn release_all(&self) {

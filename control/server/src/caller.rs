@@ -1,6 +1,7 @@
 //! Who asks, and what they may do. Every route that is not public passes through here.
 
 use std::sync::Arc;
+use std::task::{Poll, ready};
 use std::time::{Duration, SystemTime};
 
 use axum::body::{Body, HttpBody};
@@ -9,8 +10,8 @@ use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
-use caged::{Engine, Sandbox};
-use futures_util::StreamExt;
+use caged::{Engine, Sandbox, SandboxInfo};
+use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use tokio::sync::OwnedMutexGuard;
 
@@ -27,6 +28,9 @@ const VERIFY: &str = "/v1/sessions/{id}/verify";
 
 /// How the WebSockets' routes end.
 const SOCKETS: [&str; 3] = ["/process", "/terminal", "/tunnel"];
+
+/// Keeps the account's other requests from counting its sandboxes, where its plan has limits.
+pub type Admission = Option<OwnedMutexGuard<()>>;
 
 #[derive(Clone)]
 pub struct Caller {
@@ -86,7 +90,17 @@ pub async fn authenticate(
     if response.body().size_hint().exact().is_some() {
         return Ok(response);
     }
-    Ok(response.map(|body| Body::from_stream(body.into_data_stream().take_until(revoked))))
+    Ok(response.map(|body| cut_at(revoked, body)))
+}
+
+/// The body ends in an error, so that what was cut short does not pass for whole.
+fn cut_at(revoked: impl Future<Output = ()> + Send + Unpin + 'static, body: Body) -> Body {
+    let mut chunks = body.into_data_stream().take_until(revoked);
+    Body::from_stream(stream::poll_fn(move |context| {
+        let next = ready!(chunks.poll_next_unpin(context));
+        let cut = || chunks.take_result().map(|()| Err(axum::Error::new("the key was revoked")));
+        Poll::Ready(next.or_else(cut))
+    }))
 }
 
 impl<S: Sync> FromRequestParts<S> for Caller {
@@ -118,6 +132,7 @@ impl Caller {
         if sandbox.state() != caged::SandboxState::Pending {
             self.app.hold(&sandbox);
         }
+        self.app.revivals.wait_for(sandbox.id()).await;
         Ok(sandbox)
     }
 
@@ -169,28 +184,48 @@ impl Caller {
         Ok(())
     }
 
-    /// Refuses one more running sandbox, if the plan does. Keep the answer until that one counts.
-    pub async fn admit(&self, is_new: bool) -> Result<Option<OwnedMutexGuard<()>>> {
-        let plan = self.account.plan;
-        if plan == Plan::Unlimited {
+    /// Refuses so many new sandboxes, if the plan does. Keep the answer until they count.
+    pub async fn admit_new(&self, count: usize) -> Result<Admission> {
+        let admission = self.admit_running(count).await?;
+        let Some(limit) = self.account.plan.quota().per_day else { return Ok(admission) };
+        let yesterday = SystemTime::now() - Duration::from_hours(24);
+        let newest = self.whole_account().all_sandboxes(0, limit).await?;
+        if newest.iter().filter(|it| it.created_at > yesterday).count() + count > limit as usize {
+            return Err(self.over_plan(&format!(
+                "{limit} new sandboxes in 24 hours; wait, or wake an old one"
+            )));
+        }
+        Ok(admission)
+    }
+
+    /// The same for one that is to run again.
+    pub async fn admit_again(&self) -> Result<Admission> {
+        self.admit_running(1).await
+    }
+
+    async fn admit_running(&self, count: usize) -> Result<Admission> {
+        if self.account.plan == Plan::Unlimited {
             return Ok(None);
         }
         let admission = self.app.admission(&self.account.id).lock_owned().await;
-        let engine = self.app.engine.as_owner(&self.account.id, &self.member.id);
-        let refuse = |what| Err(Error::PlanLimit(format!("the {plan} plan allows {what}")).into());
-        if let Some(limit) = plan.quota().at_once
-            && engine.sandboxes().await?.iter().filter(|it| it.state.is_live()).count() >= limit
-        {
-            return refuse(format!("{limit} at once, asleep or not; stop or destroy a sandbox"));
-        }
-        let yesterday = SystemTime::now() - Duration::from_hours(24);
-        if let Some(limit) = plan.quota().per_day.filter(|_| is_new)
-            && let [oldest] = &engine.all_sandboxes(u64::from(limit) - 1, 1).await?[..]
-            && oldest.created_at > yesterday
-        {
-            return refuse(format!("{limit} new sandboxes in 24 hours; wait, or wake an old one"));
+        if let Some(limit) = self.account.plan.quota().at_once {
+            let counts = |it: &&SandboxInfo| it.state.is_live() || self.app.revivals.is_due(&it.id);
+            if self.whole_account().sandboxes().await?.iter().filter(counts).count() + count > limit
+            {
+                return Err(self.over_plan(&format!(
+                    "{limit} at once, asleep or not; stop or destroy a sandbox"
+                )));
+            }
         }
         Ok(Some(admission))
+    }
+
+    fn whole_account(&self) -> Engine {
+        self.app.engine.as_owner(&self.account.id, &self.member.id)
+    }
+
+    fn over_plan(&self, allowed: &str) -> Refusal {
+        Error::PlanLimit(format!("the {} plan allows {allowed}", self.account.plan)).into()
     }
 
     /// Returns once the key no longer gives what it gave.

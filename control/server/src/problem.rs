@@ -88,6 +88,7 @@ impl From<caged::Error> for Refusal {
             Setup { .. } => (StatusCode::UNPROCESSABLE_ENTITY, "setup_failed"),
             Boot { .. } => (StatusCode::UNPROCESSABLE_ENTITY, "boot_failed"),
             Image(_) => (StatusCode::UNPROCESSABLE_ENTITY, "image_failed"),
+            Snapshot(_) => (StatusCode::UNPROCESSABLE_ENTITY, "snapshot_refused"),
             Isolation(_) => (StatusCode::UNPROCESSABLE_ENTITY, "isolation_failed"),
             OverBudget(_) => (StatusCode::PAYMENT_REQUIRED, "over_budget"),
             Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),

@@ -4,13 +4,13 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
-use std::process;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
+use std::{future, process};
 
 use caged::{Engine, Isolation, Shield};
 use caged_api::{CLIENT_FILE, ClientFile, SERVER_LOCK};
-use futures_util::future::join_all;
+use futures_util::FutureExt;
 use url::Url;
 
 use crate::alerts::{self, Watcher};
@@ -18,7 +18,7 @@ use crate::app::App;
 use crate::listener::Listener;
 use crate::settings::{DEFAULT_ADDRESS, Settings};
 use crate::util::{fingerprint, millis, now_millis};
-use crate::{Error, Scope, notifier, routes};
+use crate::{Error, Scope, notifier, revival, routes};
 
 /// How long a server that was started on demand outlasts its last sandbox and connection.
 const LINGER: Duration = Duration::from_secs(10);
@@ -69,12 +69,7 @@ impl Server {
         let url = local_url(&listener, &settings)?;
         let api_url = url.origin().ascii_serialization();
         let app = App::new(engine, settings, (listener.address, url), options.on_demand)?;
-        for info in app.engine.sandboxes().await?.iter().filter(|info| !info.state.is_live()) {
-            match app.engine.attach(&info.id).await {
-                Ok(sandbox) => app.hold(&sandbox),
-                Err(error) => tracing::warn!(sandbox = info.id, %error, "cannot take a sandbox"),
-            }
-        }
+        app.take_over().await?;
         // So that programs which were given the key go on working.
         let mut client =
             ClientFile { api_url, api_key: earlier.map(|it| it.api_key).unwrap_or_default() };
@@ -88,7 +83,8 @@ impl Server {
         &self.client
     }
 
-    /// Serves until `stop`, or the API, says to stop. Then stops every sandbox, and keeps its disk.
+    /// Brings back the sandboxes that an earlier server suspended, and meanwhile serves until `stop`,
+    /// or the API, says to stop. Then suspends every sandbox.
     pub async fn run(mut self, stop: impl Future<Output = ()>) {
         let (app, listener) = (&self.app, &self.listener);
         tracing::info!(url = self.client.api_url, "listening");
@@ -99,6 +95,7 @@ impl Server {
             never = listener.serve(routes::router(app)) => match never {},
             never = Watcher::new(app).run() => match never {},
             never = notifier::deliver(app) => match never {},
+            () = app.revivals.run().then(|()| future::pending()) => {}
             () = do_chores(app, listener, &mut self.client) => {}
             () = delete_old_history(app) => {}
             () = app.stop.notified() => {}
@@ -106,16 +103,8 @@ impl Server {
         }
         drop(self.listener);
 
-        let sandboxes = app.all_held();
-        let live = sandboxes.iter().filter(|sandbox| sandbox.state().is_live());
-        join_all(live.map(async |sandbox| {
-            let keep = sandbox.info().persistent;
-            let ended = if keep { sandbox.stop().await } else { sandbox.destroy().await.map(drop) };
-            if let Err(error) = ended {
-                tracing::error!(sandbox = sandbox.id(), %error, "cannot stop a sandbox");
-            }
-        }))
-        .await;
+        app.revivals.close().await;
+        revival::put_away(app.all_held()).await;
         app.release_all();
         tracing::info!("stopped");
     }

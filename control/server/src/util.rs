@@ -1,4 +1,4 @@
-//! Small helpers for locks, secrets and times.
+//! Small helpers for locks, secrets, times and settings.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
@@ -48,4 +48,14 @@ pub fn millis(time: Duration) -> i64 {
 /// A Unix time, as [`rfc3339`] writes it.
 pub fn from_millis(time: i64) -> String {
     format!("{:.6}", Timestamp::from_millisecond(time).unwrap_or_default())
+}
+
+/// Zero and the empty string mean the default.
+pub fn given<T: Default + PartialEq>(value: Option<T>) -> Option<T> {
+    value.filter(|value| *value != T::default())
+}
+
+/// Calls a builder's setter with each value, of which there may be none.
+pub fn set<B, T>(builder: B, values: impl IntoIterator<Item = T>, setter: impl Fn(B, T) -> B) -> B {
+    values.into_iter().fold(builder, setter)
 }

@@ -1,6 +1,9 @@
 //! Converts between the engine's types and the wire's.
 
-use caged::{Event, ImageInfo, Money, Network, SandboxInfo, SandboxState, Session, Usage};
+use caged::{
+    Event, ImageInfo, Money, Mount, Network, SandboxInfo, SandboxState, Session, SnapshotInfo,
+    Usage,
+};
 use caged_api as api;
 
 use crate::Key;
@@ -20,6 +23,8 @@ pub fn sandbox(info: SandboxInfo) -> api::Sandbox {
         status: info.state.to_string(),
         status_reason: info.reason,
         wakes_on_use: info.wakes_on_use,
+        paged_out: info.is_paged_out,
+        suspended: info.suspended.map(|state| state.to_string()),
         member_id: info.member,
         template: info.template,
         isolation: info.isolation.to_string(),
@@ -29,6 +34,8 @@ pub fn sandbox(info: SandboxInfo) -> api::Sandbox {
         network_mode: network_mode.into(),
         allowlist,
         workdir: info.workdir.to_string_lossy().into(),
+        mounts: info.mounts.into_iter().map(mount).collect(),
+        forked_from: info.forked_from,
         repo_url: info.repo,
         timeout: info.idle_timeout.map(|timeout| timeout.as_secs()),
         notices: info.notices,
@@ -39,6 +46,7 @@ pub fn sandbox(info: SandboxInfo) -> api::Sandbox {
         agents: info.agents,
         secrets: info.secrets,
         budget,
+        shares_budget_of: info.shares_budget_of,
         on_budget: info.on_budget.to_string(),
         over_budget: info.is_over_budget,
         has_last_snapshot: info.has_last_snapshot && info.state == SandboxState::Destroyed,
@@ -49,6 +57,31 @@ pub fn sandbox(info: SandboxInfo) -> api::Sandbox {
         spent_usd: info.usage.total_cost().as_dollars(),
         trust_score: info.trust_score,
         trust_lowest: info.trust_lowest,
+    }
+}
+
+fn mount(Mount { host, guest, read_only, .. }: Mount) -> api::Mount {
+    let [host, guest] = [host, guest].map(|path| path.to_string_lossy().into());
+    api::Mount { host, guest, read_only }
+}
+
+pub fn snapshot(info: SnapshotInfo) -> api::Snapshot {
+    api::Snapshot {
+        id: info.id,
+        name: info.name.unwrap_or_default(),
+        description: info.description.unwrap_or_default(),
+        account_id: info.account,
+        member_id: info.member,
+        sandbox_id: info.sandbox_id,
+        session_id: info.session_id,
+        sequence: info.sequence,
+        status: "completed".into(),
+        trigger: info.trigger.to_string(),
+        template: info.template,
+        has_memory: info.has_memory,
+        size_bytes: info.bytes,
+        created_at: rfc3339(info.created_at),
+        completed_at: rfc3339(info.created_at),
     }
 }
 

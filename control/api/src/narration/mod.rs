@@ -7,10 +7,11 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde::Deserialize;
 use serde_json::Value;
 
 pub use self::figures::{count, counted, dollars, trust, trust_band};
-use crate::Event;
+use crate::{Event, Mount};
 
 /// How many of the latest commands can be named beside their ends and their files.
 const MAX_NAMES: usize = 100_000;
@@ -46,6 +47,9 @@ impl Narrator {
             ("tool_call", _) => ("tool", spending::tool(data)),
             ("lifecycle", _) if data["budget"].is_object() => {
                 ("budget", spending::budget(&data["budget"]))
+            }
+            ("lifecycle", _) if data["restored"].is_string() => {
+                ("restore", format!("its files are now those of {}", string(&data["restored"])))
             }
             ("lifecycle", _) => ("sandbox", lifecycle(data)),
             ("error", _) => ("error", string(&data["message"]).to_owned()),
@@ -180,9 +184,13 @@ fn lifecycle(data: &Value) -> String {
         let names = data[key].as_array().filter(|names| !names.is_empty())?;
         Some([key].into_iter().chain(names.iter().map(string)).collect::<Vec<_>>().join(" "))
     });
+    let origin = data["forked_from"].as_str().map(|origin| format!("from {origin}"));
+    let mounts = data["mounts"].as_array().into_iter().flatten();
+    let mounts =
+        mounts.filter_map(|mount| Some(format!("mount {}", Mount::deserialize(mount).ok()?)));
     let reason = data["reason"].as_str().map(str::to_owned);
-    let details: Vec<_> =
-        [machine, network, agents, secrets, reason].into_iter().flatten().collect();
+    let settings = [origin, machine, network, agents, secrets].into_iter().flatten();
+    let details: Vec<_> = settings.chain(mounts).chain(reason).collect();
     let colon = if details.is_empty() { "" } else { ": " };
     format!("{}{colon}{}", string(&data["state"]), details.join(", "))
 }

@@ -5,6 +5,7 @@ mod request;
 pub mod server;
 mod socket;
 mod streams;
+mod upload;
 
 use std::time::Duration;
 
@@ -13,12 +14,13 @@ use caged_api::Sandbox;
 use reqwest::{Method, redirect};
 
 pub use self::process::{Control, Exit, Process};
-pub use self::request::{Request, Unreachable, problem_code};
+pub use self::request::{Request, problem_code};
 use self::server::Server;
 pub use self::socket::{Frame, Receiver, Sender};
 #[cfg(feature = "host")]
 pub use self::streams::Events;
 pub use self::streams::Lease;
+pub use self::upload::upload;
 
 const USER_AGENT: &str = concat!("caged/", env!("CARGO_PKG_VERSION"));
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);

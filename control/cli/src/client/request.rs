@@ -65,6 +65,15 @@ impl<'a> Request<'a> {
             .with_context(|| format!("{server} does not answer as a Caged server does"))
     }
 
+    /// Writes the answer as it comes.
+    pub async fn save(self, to: &mut impl io::Write) -> Result<()> {
+        let mut response = self.response().await?;
+        while let Some(chunk) = response.chunk().await.context(LOST)? {
+            to.write_all(&chunk)?;
+        }
+        Ok(())
+    }
+
     /// For a call that has nothing to return.
     pub async fn send(self) -> Result<()> {
         self.response().await.map(drop)

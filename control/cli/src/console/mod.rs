@@ -40,6 +40,19 @@ impl Signal {
     }
 }
 
+impl Signals {
+    /// The next signal that would have killed us, had we not handled it.
+    pub async fn fatal(&mut self) -> Result<Signal> {
+        loop {
+            match self.next().await {
+                Signal::Resize => {}
+                Signal::Suspend => self.suspend(None)?,
+                signal => return Ok(signal),
+            }
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Output {
     Standard,

@@ -11,7 +11,7 @@ use caged_api::{ProcessStart, Word};
 use clap::Args;
 
 use crate::client::Client;
-use crate::sandbox::snapshot;
+use crate::sandbox::last_snapshot;
 use crate::text;
 
 /// Sends a folder's contents, or one file. A link that is named itself is followed.
@@ -82,7 +82,7 @@ pub async fn copy(args: CopyArgs) -> Result<()> {
         (Place::Sandbox { id, path }, Place::Here(target)) => {
             let client = Client::connect().await?;
             let download = async |id: &str| remote(&client, id, path).download(target).await;
-            snapshot::with_files(&client, &client.sandbox(&id).await?, download).await
+            last_snapshot::with_files(&client, &client.sandbox(&id).await?, download).await
         }
         _ => {
             bail!("one path must be in a sandbox and one here, as in `caged cp notes.txt ID:/tmp`")

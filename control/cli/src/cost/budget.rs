@@ -52,6 +52,10 @@ pub fn describe(sandbox: &Sandbox) -> String {
     match budget.map(|budget| budget - totals.total_cost) {
         None => format!("{spent} spent, with no budget"),
         Some(left) if left <= 0.0 || sandbox.status == "destroyed" => format!("{spent} spent"),
+        // What the others have spent of it is not in its own totals.
+        Some(_) if sandbox.shares_budget_of.is_some() => {
+            format!("{spent} spent; that budget is shared")
+        }
         Some(left) => {
             let end = if on_budget == "pause" { "paused" } else { "destroyed" };
             format!("{spent} spent; after {} more it is {end}", dollars(left, DECIMALS))

@@ -18,8 +18,8 @@ use tracing::level_filters::LevelFilter;
 use crate::client::server::{POLL, is_locked, running_locally};
 use crate::{home, text};
 
-/// Longer than any sandbox gets to stop.
-const STOP_PATIENCE: Duration = Duration::from_secs(120);
+/// The memory of every microVM goes to the disk meanwhile.
+const STOP_PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(Args)]
 pub struct ServeArgs {
@@ -29,7 +29,7 @@ pub struct ServeArgs {
     /// vm, container or auto, for sandboxes that ask for none [default: auto]
     #[arg(long)]
     isolation: Option<Isolation>,
-    /// Stop the server that runs for this state folder, and its sandboxes; their disks stay
+    /// Stop the server that runs for this state folder. Its sandboxes come back with the next one
     #[arg(long, conflicts_with_all = ["listen", "isolation"])]
     stop: bool,
     /// For a client that needs a server: give way to another, and exit when idle

@@ -6,11 +6,14 @@ use caged_project::{Plan, Source};
 use caged_worktree::{Revision, Tree, Workspace};
 
 use super::guest::WORKSPACE;
+use super::mounts;
 use crate::text;
 
 pub struct Files {
     pub tree: Tree,
     pub is_copy: bool,
+    /// Whether the sandbox starts with them, from a snapshot or in a mount.
+    pub are_in_place: bool,
     branch: Option<String>,
     commit: Option<String>,
     include: Vec<String>,
@@ -22,20 +25,28 @@ pub struct Files {
 impl Files {
     /// Takes out of `request` what is the client's to do, and leaves the set-up for later.
     pub fn new(plan: Plan, request: &mut CreateSandbox) -> Result<Self> {
-        request.defer_setup = true;
+        let are_in_place =
+            request.from_snapshot.is_some() || mounts::of_workspace(&request.mounts).is_some();
+        request.defer_setup = !are_in_place;
         let mut files = Self {
             tree: Tree::open(&plan.folder)?,
-            is_copy: matches!(plan.source, Source::Copy(_)),
+            is_copy: matches!(plan.source, Source::Copy(_)) && !are_in_place,
+            are_in_place,
             branch: None,
             commit: None,
             include: plan.include,
             path: String::new(),
             subdirectory: request.repo_subdir.clone().unwrap_or_default(),
         };
+        if files.is_copy {
+            files.tree.check_is_project()?;
+        }
+        if request.from_snapshot.is_none() {
+            mounts::check(request, &files.tree)?;
+        }
         if !files.is_copy {
             return Ok(files);
         }
-        files.tree.check_is_project()?;
         if !files.tree.is_repository() {
             text::say(&caged_worktree::Error::NotARepository(files.tree.root().into()).to_string());
         }

@@ -11,7 +11,7 @@ use tokio::task::spawn_blocking;
 use tokio_util::io::SyncIoBridge;
 
 use crate::client::{Client, Process, problem_code};
-use crate::sandbox::snapshot;
+use crate::sandbox::last_snapshot;
 
 pub const WORKSPACE: &str = "/workspace";
 
@@ -34,7 +34,7 @@ impl Guest {
     /// For `work` that only takes files out, and so can do with a last snapshot.
     pub async fn reading<T>(&self, work: impl AsyncFnOnce(&Self) -> Result<T>) -> Result<T> {
         let work = async |id: &str| work(&Self { runs_in: id.into(), ..self.clone() }).await;
-        snapshot::with_files(&self.client, &self.sandbox, work).await
+        last_snapshot::with_files(&self.client, &self.sandbox, work).await
     }
 
     /// Runs `work` on a thread that may block.

@@ -4,6 +4,7 @@ mod consent;
 mod diff;
 mod files;
 mod guest;
+mod mounts;
 mod origin;
 mod pull;
 mod up;
@@ -11,11 +12,11 @@ mod up;
 use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use caged_api::narration::printable;
 use clap::{Args, Subcommand};
 
-pub use self::origin::{default_sandbox, forget};
+pub use self::origin::{default_sandbox, forget, inherit};
 pub use self::pull::check_before_destroy;
 use self::up::UpArgs;
 use crate::client::Client;
@@ -89,6 +90,9 @@ impl Latest {
             Some(which) => client.sandbox(which).await?,
             None => origin::latest_sandbox(&client).await?,
         };
+        if let Some(mount) = mounts::of_workspace(&sandbox.mounts) {
+            bail!("{} works in the folder {} itself; use git there", label(&sandbox), mount.host);
+        }
         Ok(guest::Guest::new(&client, sandbox))
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use caged_api::Sandbox;
-use caged_project::Ledger;
+use caged_project::{Ledger, Origin};
 use caged_worktree::Tree;
 
 use super::guest::Guest;
@@ -18,6 +18,16 @@ pub fn ledger() -> Result<Ledger> {
 pub fn forget(sandbox: &Sandbox) {
     if let Ok(ledger) = ledger() {
         ledger.forget(&sandbox.id);
+    }
+}
+
+/// Has a fork belong to its parent's project. Its work goes to a branch of its own.
+pub fn inherit(parent: &str, fork: &Sandbox) {
+    if let Ok(ledger) = ledger()
+        && let Some(origin) = ledger.origin(parent)
+    {
+        // Without it, `caged pull` finds the repository as it does for a clone.
+        let _ = ledger.set_origin(&fork.id, &Origin { branch: None, ..origin });
     }
 }
 

@@ -8,9 +8,9 @@ use caged_project::Origin;
 use caged_worktree::{Outcome, Tree, Workspace};
 use tokio::time::timeout;
 
-use super::consent;
 use super::guest::Guest;
 use super::origin::{known_tree, ledger, tree_of};
+use super::{consent, mounts};
 use crate::client::{Client, problem_code};
 use crate::sandbox::label;
 use crate::text;
@@ -80,7 +80,8 @@ pub fn check_branch(tree: &Tree, chosen: Option<&str>) -> Result<()> {
 /// Warns of work that was not brought back, and fails if the user then wants to keep it.
 pub async fn check_before_destroy(client: &Client, sandbox: &Sandbox, force: bool) -> Result<()> {
     let has_project = sandbox.repo_url.is_some() || ledger()?.origin(&sandbox.id).is_some();
-    if !has_project || sandbox.status == "pending" {
+    let is_mounted = mounts::of_workspace(&sandbox.mounts).is_some();
+    if !has_project || is_mounted || sandbox.status == "pending" {
         return Ok(());
     }
     let (name, guest) = (label(sandbox), Guest::new(client, sandbox.clone()));

@@ -13,18 +13,18 @@ use caged_project::{Mentions, Origin, Plan, Project};
 use caged_worktree::Tree;
 use clap::Args;
 
-use super::consent;
 use super::files::{Files, in_workspace};
 use super::guest::Guest;
 use super::origin::{current_folder, forget, ledger, tree_of};
 use super::pull::{self, Pull};
+use super::{consent, mounts};
 use crate::client::{Client, problem_code};
-use crate::console::{Signal, Signals};
+use crate::console::Signals;
 use crate::cost::budget;
 use crate::progress::ProgressLine;
 use crate::run::{self, CAGED_FAILED, LastSnapshot};
 use crate::sandbox::{self, SandboxFlags, label};
-use crate::text;
+use crate::{snapshot, text};
 
 #[derive(Args)]
 pub struct UpArgs {
@@ -49,7 +49,7 @@ pub struct UpArgs {
 
 pub async fn up(args: &UpArgs, out: &mut impl Write) -> Result<ExitCode> {
     let here = current_folder()?;
-    let (project, plan, mentions) = agree_on_plan(args, &here)?;
+    let (project, plan, mentions) = agree_on_plan(args, &here).await?;
     let host = |name: &str| env::var_os(name).map(|value| value.to_string_lossy().into_owned());
     let (mut request, unset) = plan.resolve(host)?;
     for name in unset {
@@ -62,7 +62,8 @@ pub async fn up(args: &UpArgs, out: &mut impl Write) -> Result<ExitCode> {
         Origin { project, tree: files.is_copy.then(|| files.tree.root().into()), branch: None };
 
     let is_one_shot = !args.command.is_empty();
-    if is_one_shot {
+    let will_pull = is_one_shot && mounts::of_workspace(&request.mounts).is_none();
+    if will_pull {
         check_can_pull(&files, args.branch.as_deref())?;
     }
 
@@ -72,17 +73,17 @@ pub async fn up(args: &UpArgs, out: &mut impl Write) -> Result<ExitCode> {
         Guest::new(&client, created.map_err(|error| explain(error, &request, &mentions))?.0);
     let mut signals = Signals::new().context("cannot handle signals")?;
     let prepare = async {
-        let filled = fill(&guest, files, &origin, is_one_shot, &progress).await;
+        let filled = fill(&guest, files, &origin, will_pull, &progress).await;
         if let Err(error) = filled {
             // It holds nothing yet, and the first error is the one to tell.
             let _ = destroy(&guest).await;
             return Err(explain(error, &request, &mentions));
         }
-        set_up(&guest, &progress).await
+        if request.defer_setup { set_up(&guest, &progress).await } else { Ok(()) }
     };
     let interruption = tokio::select! {
         biased;
-        signal = fatal_signal(&mut signals) => Some(signal?),
+        signal = signals.fatal() => Some(signal?),
         prepared = prepare => prepared.map(|()| None)?,
     };
     drop(progress);
@@ -94,21 +95,35 @@ pub async fn up(args: &UpArgs, out: &mut impl Write) -> Result<ExitCode> {
     if is_one_shot {
         let cwd = cwd.map(|path| in_workspace(&[&path]));
         let command = ProcessStart { cwd, ..run::command(&args.command, args.time_limit) };
-        return one_shot(&guest, command, signals, args.branch.clone()).await;
+        let outcome = run::attached(&client, &guest.sandbox.id, command, Some(signals)).await;
+        if will_pull && !is_pulled_whole(&guest, args.branch.clone()).await {
+            let code = outcome.finish();
+            return Ok(if code == ExitCode::SUCCESS { CAGED_FAILED.into() } else { code });
+        }
+        forget(&guest.sandbox);
+        return run::conclude(&client, &guest.sandbox.id, outcome, LastSnapshot::Delete).await;
     }
     text::write_line(out, &guest.sandbox.id)?;
     let name = label(&guest.sandbox);
-    text::say(&format!("ready: `caged connect {name}` opens a shell, `caged pull` gets the work"));
+    let work = match mounts::of_workspace(&request.mounts) {
+        Some(mount) => format!("and its work is in {}", mount.host),
+        None => "`caged pull` gets the work".into(),
+    };
+    text::say(&format!("ready: `caged connect {name}` opens a shell, {work}"));
     Ok(ExitCode::SUCCESS)
 }
 
 /// Reads the file, and has the user agree to what it asks. Also returns the project's folder.
-fn agree_on_plan(args: &UpArgs, here: &Path) -> Result<(PathBuf, Plan, Mentions)> {
-    let project = match &args.config {
+async fn agree_on_plan(args: &UpArgs, here: &Path) -> Result<(PathBuf, Plan, Mentions)> {
+    let mut project = match &args.config {
         Some(file) => Project::with_file(here, file)?,
         None => Project::find(here, Tree::open(here)?.root())?,
     };
     project.warnings().iter().for_each(|warning| text::say(warning));
+    if let Some(which) = &args.sandbox.from_snapshot {
+        let snapshot = snapshot::find(&Client::connect().await?, which).await?;
+        project.leave_to_snapshot(snapshot.sandbox_id.is_none());
+    }
     let (folder, file) = (project.folder().to_owned(), project.file().map(Path::to_owned));
     let (mut settings, mentions) = (project.settings(), project.mentions());
     if !args.command.is_empty() {
@@ -164,6 +179,9 @@ async fn fill(
     } else if will_pull {
         tree_of(guest).await?;
     }
+    if files.are_in_place {
+        return Ok(());
+    }
     let put = guest.with_workspace(move |workspace| files.put(workspace));
     progress.during(put).await?.iter().for_each(|notice| text::say(notice));
     Ok(())
@@ -187,22 +205,11 @@ async fn set_up(Guest { client, sandbox, .. }: &Guest, progress: &ProgressLine) 
     Ok(())
 }
 
-/// The next signal that would have killed us, had we not handled it.
-async fn fatal_signal(signals: &mut Signals) -> Result<Signal> {
-    loop {
-        match signals.next().await {
-            Signal::Resize => {}
-            Signal::Suspend => signals.suspend(None)?,
-            signal => return Ok(signal),
-        }
-    }
-}
-
 /// Removes a sandbox that is half made. A second signal ends the wait for that.
 async fn abandon(guest: &Guest, signals: &mut Signals) {
     let is_destroyed = tokio::select! {
         destroyed = destroy(guest) => destroyed.inspect_err(text::report).is_ok(),
-        _ = fatal_signal(signals) => false,
+        _ = signals.fatal() => false,
     };
     let name = label(&guest.sandbox);
     text::say(&match is_destroyed {
@@ -211,23 +218,14 @@ async fn abandon(guest: &Guest, signals: &mut Signals) {
     });
 }
 
-async fn one_shot(
-    guest: &Guest,
-    command: ProcessStart,
-    signals: Signals,
-    branch: Option<String>,
-) -> Result<ExitCode> {
-    let Guest { client, sandbox, .. } = guest;
-    let outcome = run::attached(client, &sandbox.id, command, Some(signals)).await;
+/// If not, it says that the sandbox is kept.
+async fn is_pulled_whole(guest: &Guest, branch: Option<String>) -> bool {
     let pull = pull_at_end(guest, branch).await.inspect_err(text::report);
-    if !pull.is_ok_and(|pull| pull.is_whole) {
-        let name = label(sandbox);
+    let (is_whole, name) = (pull.is_ok_and(|pull| pull.is_whole), label(&guest.sandbox));
+    if !is_whole {
         text::say(&format!("{name} is kept, with its work; `caged pull {name}` tries again"));
-        let code = outcome.finish();
-        return Ok(if code == ExitCode::SUCCESS { CAGED_FAILED.into() } else { code });
     }
-    forget(sandbox);
-    run::conclude(client, &sandbox.id, outcome, LastSnapshot::Delete).await
+    is_whole
 }
 
 /// The budget may have ended the sandbox with its command, or may end it during the pull.

@@ -17,7 +17,7 @@ use crate::client::{Client, problem_code};
 use crate::cost::budget;
 use crate::progress::ProgressLine;
 use crate::record::{self, Pages, Receipt};
-use crate::sandbox::{self, SandboxFlags, snapshot};
+use crate::sandbox::{self, SandboxFlags, last_snapshot};
 use crate::text;
 
 #[derive(Args)]
@@ -93,7 +93,7 @@ async fn close(
             ));
             return Ok(());
         }
-        snapshot::delete_files(client, &ended).await
+        last_snapshot::delete_files(client, &ended).await
     };
     match end.await {
         // Someone else has destroyed it.

@@ -5,8 +5,10 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use caged_api::CreateSandbox;
+use caged_api::{CreateSandbox, Mount};
+use caged_project::{locate_mount, parse_mount};
 use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
 
 use crate::cost::budget;
 
@@ -23,6 +25,15 @@ pub struct SandboxFlags {
     /// A template, an imported image or an OCI reference [default: minimal, or what --agents need]
     #[arg(long, value_name = "IMAGE")]
     pub template: Option<String>,
+    /// Start from a snapshot or a checkpoint. The other flags change its sandbox's settings
+    #[arg(long, value_name = "SNAPSHOT", value_parser = NonEmptyStringValueParser::new())]
+    pub from_snapshot: Option<String>,
+    /// Leave out that snapshot's memory, and so its processes
+    #[arg(long, requires = "from_snapshot")]
+    pub files_only: bool,
+    /// Share one of this machine's folders, with :ro read-only; repeat it for more
+    #[arg(long, value_name = "HOST:GUEST[:ro]", value_parser = parse_mount)]
+    pub mount: Vec<Mount>,
     /// Packages to add to the image, as in jq,npm:typescript
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub packages: Option<Vec<String>>,
@@ -74,6 +85,15 @@ pub struct SandboxFlags {
     /// A shell script to run once, after the clone
     #[arg(long, value_name = "SCRIPT")]
     pub init_script: Option<String>,
+    /// Start from where the last sandbox with these settings stood after that script
+    #[arg(long)]
+    pub cache_setup: bool,
+    /// Boot a microVM's kernel, instead of restoring one that has booted
+    #[arg(long)]
+    pub cold_boot: bool,
+    /// What is saved before each call to a model, for `caged fork --at` [default: files]
+    #[arg(long, value_name = "WHAT", value_parser = ["off", "files", "memory"])]
+    pub checkpoints: Option<String>,
     /// Sleep after being idle for this long, as in 900 or 30m [default: 15m]
     #[arg(long, value_name = "TIME", value_parser = caged_notation::duration)]
     pub timeout: Option<Duration>,
@@ -95,7 +115,7 @@ pub struct SandboxFlags {
 }
 
 impl SandboxFlags {
-    /// Each flag that was given replaces what `request` holds. Variables and globs are added.
+    /// Each flag that was given replaces what `request` holds. Variables, globs and mounts are added.
     pub fn lay_over(&self, request: &mut CreateSandbox) -> Result<()> {
         fn set<T: Clone>(field: &mut Option<T>, flag: &Option<T>) {
             *field = flag.clone().or(field.take());
@@ -119,6 +139,14 @@ impl SandboxFlags {
         set(&mut request.budget, &self.budget);
         set(&mut request.on_budget, &self.on_budget);
         set(&mut request.record_prompts, &self.no_record_prompts.then_some(false));
+        set(&mut request.from_snapshot, &self.from_snapshot);
+        set(&mut request.checkpoints, &self.checkpoints);
+        request.files_only |= self.files_only;
+        request.cache_setup |= self.cache_setup;
+        request.cold_boot |= self.cold_boot;
+        for mount in &self.mount {
+            request.mounts.push(locate_mount(mount, Path::new(""))?);
+        }
         set_list(&mut request.packages, self.packages.as_deref());
         set_list(&mut request.agents, self.agents.as_deref());
         set_list(&mut request.secrets, self.secrets.as_deref());

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 
-use super::{label, snapshot};
+use super::{label, last_snapshot};
 use crate::args::Target;
 use crate::client::{Client, problem_code};
 use crate::{project, text};
@@ -73,7 +73,7 @@ async fn destroy_one(client: &Client, which: &str, force: bool) -> Result<()> {
         return Ok(());
     }
     project::check_before_destroy(client, &sandbox, force).await?;
-    snapshot::delete_files(client, &sandbox).await?;
+    last_snapshot::delete_files(client, &sandbox).await?;
     let name = label(&sandbox);
     if client.sandbox(&sandbox.id).await.is_ok_and(|left| left.has_last_snapshot) {
         text::say(&format!(

@@ -62,6 +62,8 @@ pub async fn list(client: &Client, args: &ListArgs, out: &mut impl Write) -> Res
             match (sandbox.over_budget, sandbox.has_last_snapshot) {
                 (true, _) => format!("{} (budget)", sandbox.status),
                 (_, true) => format!("{} (files kept)", sandbox.status),
+                _ if sandbox.paged_out => format!("{} (on disk)", sandbox.status),
+                _ if sandbox.suspended.is_some() => format!("{} (suspended)", sandbox.status),
                 _ => sandbox.status,
             },
             sandbox.template,
@@ -90,6 +92,7 @@ pub async fn status(client: &Client, args: &StatusArgs, out: &mut impl Write) ->
         ("sandbox", Some(sandbox.id.clone())),
         ("name", sandbox.name.clone()),
         ("status", Some(describe_status(&sandbox))),
+        ("made of", sandbox.forked_from.clone()),
         ("template", Some(sandbox.template.clone())),
         ("isolation", Some(describe_isolation(&sandbox.isolation).to_owned())),
         ("size", Some(format!("{cpus} CPU, {memory_mb} MiB of memory, {disk_gb} GiB of disk"))),
@@ -97,6 +100,7 @@ pub async fn status(client: &Client, args: &StatusArgs, out: &mut impl Write) ->
         ("agents", names(&sandbox.agents)),
         ("secrets", names(&sandbox.secrets)),
         ("cost", Some(cost::budget::describe(&sandbox))),
+        ("budget of", sandbox.shares_budget_of.as_ref().map(|id| format!("{id}, and its forks"))),
         ("models", (llm_calls > 0).then_some(calls)),
         ("trust", Some(trust(sandbox.trust_score, sandbox.trust_lowest))),
         ("workdir", Some(sandbox.workdir.clone())),
@@ -109,7 +113,8 @@ pub async fn status(client: &Client, args: &StatusArgs, out: &mut impl Write) ->
         ("server", (!client.server().is_local()).then(|| client.server().to_string())),
     ];
     let notices = sandbox.notices.iter().map(|notice| ("notice", Some(notice.clone())));
-    let lines = lines.into_iter().chain(notices);
+    let mounts = sandbox.mounts.iter().map(|mount| ("mount", Some(mount.to_string())));
+    let lines = lines.into_iter().chain(mounts).chain(notices);
     let rows: Vec<_> = lines.filter_map(|(label, value)| Some([label.into(), value?])).collect();
     Ok(text::write_table(out, &rows)?)
 }
@@ -124,7 +129,8 @@ fn describe_status(sandbox: &Sandbox) -> String {
         "stopped" | "error" => " (`caged wake` starts it again)",
         _ => "",
     };
-    format!("{}{}{next}", sandbox.status, reason.unwrap_or_default())
+    let memory = if sandbox.paged_out { ", with its memory on the disk" } else { "" };
+    format!("{}{memory}{}{next}", sandbox.status, reason.unwrap_or_default())
 }
 
 pub fn describe_isolation(isolation: &str) -> &str {

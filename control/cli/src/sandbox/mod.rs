@@ -2,9 +2,9 @@
 
 pub mod allow;
 mod flags;
+pub mod last_snapshot;
 pub mod lifecycle;
 pub mod list;
-pub mod snapshot;
 
 use anyhow::{Result, ensure};
 use caged_api::{CreateSandbox, Sandbox};
@@ -23,6 +23,12 @@ pub async fn create(
     ensure!(
         client.server().is_local() || (request.kernel.is_none() && request.pcap.is_none()),
         "--kernel and --pcap name files on this machine, so they need the local server and not {}",
+        client.server()
+    );
+    ensure!(
+        client.server().is_local() || request.mounts.is_empty(),
+        "a mount is a folder on this machine, so it needs the local server and not {}; `caged cp` \
+         copies files in",
         client.server()
     );
     let (sandbox, lease): (Sandbox, _) =

@@ -171,3 +171,28 @@ fn an_estimate_adds_tokens_and_minutes() {
     }
     assert!(user.error(&work).contains("name a model"));
 }
+
+#[test]
+fn a_session_is_rewound_to_a_turn_after_its_sandbox_is_gone() {
+    caged_netns::test("cost::a_session_is_rewound_to_a_turn_after_its_sandbox_is_gone", || {
+        let (user, _model) = with_model();
+        let script = "for turn in 1 2; do echo $turn > turn; ask claude-sonnet-4-6; done; rm turn";
+        succeed(&mut run(&user, &[], script));
+        let checkpoints = user.json(&["snapshot", "list", "box", "--checkpoints"]);
+        let [second, first] = &checkpoints.as_array().unwrap()[..] else { panic!("{checkpoints}") };
+        let (session, at) = (first["session_id"].as_str().unwrap(), &second["sequence"]);
+
+        let at = at.as_u64().unwrap();
+        for (at, checkpoint, turn) in [(at - 1, first, "1\n"), (at, second, "2\n")] {
+            let fork = user.caged(&["fork", session, "--at", &at.to_string()]).output().unwrap();
+            let (_, id, said) = split(fork);
+            assert!(said.contains(checkpoint["id"].as_str().unwrap()), "{said}");
+            assert_eq!(user.stdout(&["exec", id.trim_end(), "cat turn"]), turn);
+        }
+        assert!(user.error(&["fork", session, "--at", "1"]).contains("no checkpoint"));
+        assert!(user.error(&["fork", session, "--at", "9999"]).contains("has events 1 to"));
+
+        succeed(&mut run(&user, &["--checkpoints", "off"], script));
+        assert_eq!(user.json(&["snapshot", "list", "--checkpoints"]), json!([]));
+    });
+}

@@ -16,5 +16,6 @@ mod record;
 mod remote;
 mod run;
 mod secrets;
+mod snapshots;
 mod terminal;
 mod user;

@@ -426,3 +426,41 @@ fn moving_work_in_and_out_costs_no_trust_and_neither_does_the_remotes_host() {
         json!({"suspicious_network": -15})
     );
 }
+
+#[test]
+fn a_files_mount_needs_consent_and_the_copy_never_lands_in_one() {
+    let developer = Developer::new("mounts:\n  - ./data:/workspace/data\n");
+    developer.sh("mkdir data; echo mine > data/a");
+    let asked = fail(&mut developer.up(&[]));
+    assert!(asked.contains("/app/data, mounted at /workspace/data") && asked.contains("--trust"));
+    assert!(fail(&mut developer.up(&["--trust"])).contains("a folder that git ignores"));
+    developer.sh("echo data/ >> .gitignore");
+    succeed(&mut developer.up(&[]));
+    developer.user.exec("cat app.txt >> data/a");
+    assert_eq!(developer.sh("cat data/a"), "mine\none\n");
+}
+
+#[test]
+fn a_project_that_is_mounted_whole_is_neither_copied_nor_pulled() {
+    let developer = Developer::new("mounts: .:/workspace\ninit_script: echo init >> app.txt");
+    succeed(&mut developer.up(&["--trust", "--", "sh", "-c", "echo run >> app.txt"]));
+    let seen = developer.sh("cat app.txt; git for-each-ref --format='%(refname)'");
+    assert_eq!((seen.as_str(), developer.sandboxes()), ("one\ninit\nrun\nrefs/heads/main\n", 0));
+    succeed(&mut developer.up(&[]));
+    assert!(fail(&mut developer.caged(&["pull"])).contains("use git there"));
+}
+
+#[test]
+fn a_snapshot_stands_in_for_the_copy_and_the_set_up_and_its_work_is_pulled() {
+    let developer = Developer::new("init_script: echo init >> /log");
+    succeed(&mut developer.up(&[]));
+    developer.user.exec("echo two >> app.txt");
+    developer.user.stdout(&["snapshot", "create", "--name", "half"]);
+    let fork = developer.user.stdout(&["fork", "box"]);
+    assert_eq!(succeed(&mut developer.caged(&["pull"])), format!("caged/{fork}"));
+    developer.user.stdout(&["destroy", "--force", "box"]);
+
+    let script = "cat /log >> app.txt";
+    succeed(&mut developer.up(&["--from-snapshot", "half", "--", "sh", "-c", script]));
+    assert_eq!(developer.sh("git show caged/box:app.txt"), "one\ntwo\ninit\n");
+}

@@ -48,6 +48,8 @@ fn client_commands_need_only_an_address_and_a_key() {
     assert_eq!(caged(&["exec", "box", "cat note"]), "hi\n");
     assert!(caged(&["list"]).contains("box") && caged(&["logs", "box"]).contains("cat note"));
     assert_eq!(caged(&[&CONTAINER[..], &["--", "echo", "once"]].concat()), "once\n");
+    let mounted = fail(&mut pair.caged(&key, &["run", "--mount", ".:/data"]));
+    assert!(mounted.contains("needs the local server"), "{mounted}");
     assert!(caged(&["verify"]).contains("verifies"));
     assert!(fail(&mut pair.caged(&key, &["run", "--pcap", "a"])).contains("the local server"));
     let mut import = pair.caged(&key, &["image", "import", "-", "--name", "a"]);

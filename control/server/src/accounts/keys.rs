@@ -49,7 +49,7 @@ impl Accounts {
         let (prefix, hash) = (&secret[..PREFIX.len() + SHOWN_DIGITS], fingerprint(&secret));
         let limit = limit.and_then(|limit| limit.try_into().ok()).unwrap_or(i64::MAX);
         let (scope, account) = (scope.to_string(), &member.account_id);
-        self.execute(sql, params![id, member.id, name, scope, prefix, hash, account, limit])?;
+        self.0.execute(sql, params![id, member.id, name, scope, prefix, hash, account, limit])?;
         Ok(self.select_keys("keys.id = ?", [id])?.pop().map(|key| (key, secret)))
     }
 
@@ -60,7 +60,7 @@ impl Accounts {
 
     /// Revokes a key. Its sockets and streams close within seconds.
     pub fn revoke_key(&self, id: &str) -> Result<()> {
-        match self.execute("DELETE FROM keys WHERE id = ?", [id])? {
+        match self.0.execute("DELETE FROM keys WHERE id = ?", [id])? {
             0 => Err(Error::NotFound(format!("there is no key {id:?}; see `caged accounts list`"))),
             _ => Ok(()),
         }
@@ -70,7 +70,7 @@ impl Accounts {
     pub(crate) fn holder(&self, hash: &[u8; 32]) -> Result<Option<(Account, Member, Key)>> {
         let Some(key) = self.select_keys("hash = ?", [hash])?.pop() else { return Ok(None) };
         let sql = "SELECT * FROM members WHERE id = ?";
-        let Some(member) = self.select(sql, [&key.member_id], super::read_member)?.pop() else {
+        let Some(member) = self.0.select(sql, [&key.member_id], super::read_member)?.pop() else {
             return Ok(None);
         };
         Ok(Some((self.find(&member.account_id)?, member, key)))
@@ -80,7 +80,8 @@ impl Accounts {
     pub(crate) fn note_use(&self, key: &Key) {
         let since = key.last_used.and_then(|time| time.elapsed().ok());
         if since.is_none_or(|since| since >= Duration::from_mins(1)) {
-            let _ = self.execute("UPDATE keys SET last_used = unixepoch() WHERE id = ?", [&key.id]);
+            let _ =
+                self.0.execute("UPDATE keys SET last_used = unixepoch() WHERE id = ?", [&key.id]);
         }
     }
 
@@ -89,7 +90,7 @@ impl Accounts {
             "SELECT keys.id, member, keys.name, scope, prefix, created, last_used
             FROM keys JOIN members ON members.id = member WHERE {filter} ORDER BY keys.rowid"
         );
-        self.select(&sql, values, |row: &Row<'_>| {
+        self.0.select(&sql, values, |row: &Row<'_>| {
             let (id, member_id, name, scope, prefix, created, last_used) = row.try_into()?;
             let (created_at, last_used) = (from_unix(created), Option::map(last_used, from_unix));
             Ok(Key { id, member_id, name, scope, prefix, created_at, last_used })

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use caged::Engine;
 use jiff::Timestamp;
-use rusqlite::{ErrorCode, Params, Row};
+use rusqlite::{ErrorCode, Row};
 
 pub use self::keys::Key;
 pub use self::kinds::{Plan, Role, Scope};
@@ -60,13 +60,13 @@ impl Accounts {
 
     /// Every account, the oldest first.
     pub fn all(&self) -> Result<Vec<Account>> {
-        self.select("SELECT * FROM accounts ORDER BY rowid", [], read_account)
+        self.0.select("SELECT * FROM accounts ORDER BY rowid", [], read_account)
     }
 
     /// Finds an account by its id or its name.
     pub fn find(&self, which: &str) -> Result<Account> {
         let sql = "SELECT * FROM accounts WHERE id = ?1 OR name = ?1 ORDER BY id = ?1";
-        self.select(sql, [which], read_account)?.pop().ok_or_else(|| {
+        self.0.select(sql, [which], read_account)?.pop().ok_or_else(|| {
             Error::NotFound(format!("there is no account {which:?}; see `caged accounts list`"))
         })
     }
@@ -75,27 +75,27 @@ impl Accounts {
     pub fn create(&self, name: &str, plan: Plan, owner: &str) -> Result<Member> {
         let (name, owner, id) = (check_name(name)?, check_name(owner)?, new_id("acct"));
         let sql = "INSERT INTO accounts VALUES (?, ?, ?, unixepoch())";
-        self.execute(sql, [&id, name, &plan.to_string()]).map_err(|error| taken(error, name))?;
+        self.0.execute(sql, [&id, name, &plan.to_string()]).map_err(|error| taken(error, name))?;
         self.add_member(&id, owner, Role::Owner)
     }
 
     /// Changes an account's plan. Its sandboxes keep the lifetimes that they were given.
     pub fn set_plan(&self, account: &str, plan: Plan) -> Result<()> {
         let values = [plan.to_string(), self.find(account)?.id];
-        Ok(self.execute("UPDATE accounts SET plan = ? WHERE id = ?", values).map(drop)?)
+        Ok(self.0.execute("UPDATE accounts SET plan = ? WHERE id = ?", values).map(drop)?)
     }
 
     /// An account's members, the oldest first.
     pub fn members(&self, account: &str) -> Result<Vec<Member>> {
         let sql = "SELECT * FROM members WHERE account = ? ORDER BY rowid";
-        self.select(sql, [self.find(account)?.id], read_member)
+        self.0.select(sql, [self.find(account)?.id], read_member)
     }
 
     /// Finds a member by their id or their name.
     pub fn member(&self, account: &str, which: &str) -> Result<Member> {
         let sql = "SELECT * FROM members WHERE account = ?1 AND (id = ?2 OR name = ?2)
             ORDER BY id = ?2";
-        self.select(sql, [&self.find(account)?.id, which], read_member)?.pop().ok_or_else(|| {
+        self.0.select(sql, [&self.find(account)?.id, which], read_member)?.pop().ok_or_else(|| {
             Error::NotFound(format!("{account} has no member {which:?}; see `caged accounts list`"))
         })
     }
@@ -104,7 +104,8 @@ impl Accounts {
     pub fn add_member(&self, account: &str, name: &str, role: Role) -> Result<Member> {
         let (id, account_id, name) = (new_id("mem"), self.find(account)?.id, check_name(name)?);
         let values = [&id, &account_id, name, &role.to_string()];
-        self.execute("INSERT INTO members VALUES (?, ?, ?, ?)", values)
+        self.0
+            .execute("INSERT INTO members VALUES (?, ?, ?, ?)", values)
             .map_err(|error| taken(error, name))?;
         Ok(Member { id, account_id, name: name.into(), role })
     }
@@ -112,25 +113,12 @@ impl Accounts {
     /// Changes a member's role.
     pub fn set_role(&self, member: &Member, role: Role) -> Result<()> {
         let values = [&role.to_string(), changeable(member)?];
-        Ok(self.execute("UPDATE members SET role = ? WHERE id = ?", values).map(drop)?)
+        Ok(self.0.execute("UPDATE members SET role = ? WHERE id = ?", values).map(drop)?)
     }
 
     /// Removes a member, and so their keys. The account's owners still see their sandboxes.
     pub fn remove_member(&self, member: &Member) -> Result<()> {
-        Ok(self.execute("DELETE FROM members WHERE id = ?", [changeable(member)?]).map(drop)?)
-    }
-
-    fn execute(&self, sql: &str, values: impl Params) -> rusqlite::Result<usize> {
-        self.0.execute(sql, values)
-    }
-
-    fn select<T>(
-        &self,
-        sql: &str,
-        values: impl Params,
-        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
-    ) -> Result<Vec<T>> {
-        self.0.select(sql, values, read)
+        Ok(self.0.execute("DELETE FROM members WHERE id = ?", [changeable(member)?]).map(drop)?)
     }
 }
 

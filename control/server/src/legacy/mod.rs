@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use axum::body::{Body, to_bytes};
 use axum::extract::{MatchedPath, RawPathParams, Request};
-use axum::http::header;
+use axum::http::{HeaderMap, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
@@ -33,6 +33,10 @@ const PAGE: u32 = 1000;
 /// The most tools, and files, that a summary names.
 const MAX_NAMED: usize = 1000;
 
+pub fn is_spoken(headers: &HeaderMap) -> bool {
+    headers.get(header::USER_AGENT).is_some_and(|agent| USER_AGENTS.iter().any(|old| agent == old))
+}
+
 pub async fn translate(
     Extension(caller): Extension<Caller>,
     route: MatchedPath,
@@ -40,8 +44,7 @@ pub async fn translate(
     request: Request,
     next: Next,
 ) -> Result<Response> {
-    let agent = request.headers().get(header::USER_AGENT);
-    if !agent.is_some_and(|agent| USER_AGENTS.iter().any(|old| agent == old)) {
+    if !is_spoken(request.headers()) {
         return Ok(next.run(request).await);
     }
     let engine = caller.engine.clone();

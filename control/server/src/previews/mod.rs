@@ -55,6 +55,7 @@ pub async fn divert(State(app): State<Arc<App>>, request: Request, next: Next) -
     };
     match gate::admit(&app, &preview, request).await {
         Ok(Admitted { request, cookie, epoch }) => {
+            app.revivals.wait_for(sandbox.id()).await;
             let mut response = proxy::forward(&app, &sandbox, preview.port, request, epoch).await;
             response.headers_mut().extend(cookie.map(|cookie| (header::SET_COOKIE, cookie)));
             response

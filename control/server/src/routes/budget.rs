@@ -39,7 +39,7 @@ pub async fn read_last_snapshot(
     let of = caller.engine.sandbox_info(&id).await?;
     caller.app.check_isolation(of.isolation)?;
     // A day's last sandbox must not lose its work for want of one more.
-    let admission = caller.admit(false).await?;
+    let admission = caller.admit_again().await?;
     let work = async move {
         let _admission = admission;
         let reader = caller.engine.read_last_snapshot(&of.id).await?;

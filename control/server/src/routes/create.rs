@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use axum::response::Response;
-use caged::{Engine, Isolation, Repo, SandboxBuilder};
+use caged::{Isolation, Mount, Repo, SandboxBuilder};
 use caged_api::{CreateSandbox, Sandbox};
 
 use super::lease;
@@ -12,6 +12,7 @@ use crate::caller::Caller;
 use crate::extract::{Input, Path};
 use crate::problem::{Refusal, Result};
 use crate::updates::Updates;
+use crate::util::{given, set};
 use crate::wire;
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(900);
@@ -34,9 +35,10 @@ pub async fn create_sandbox(
     }
     check_supported(&request)?;
     check_allowed(&caller, &request).await?;
-    let builder = describe(&caller, &caller.engine.with_progress(updates.reporter()), request)?;
+    let builder = starting_point(&caller, &updates, &request).await?;
+    let builder = describe(&caller, builder, request)?;
     let pending = {
-        let _admission = caller.admit(true).await?;
+        let _admission = caller.admit_new(1).await?;
         builder.persistent(!ephemeral).declare().await?
     };
     caller.app.check_isolation(pending.info().isolation)?;
@@ -80,8 +82,9 @@ fn check_supported(request: &CreateSandbox) -> Result<()> {
 
 /// These would have the server use its own files, credentials or place in the network.
 async fn check_allowed(caller: &Caller, request: &CreateSandbox) -> Result<()> {
-    for path in request.kernel.iter().chain(&request.pcap) {
-        caller.check_operator("name a file on the server")?;
+    let mounted = request.mounts.iter().map(|mount| &mount.host);
+    for path in request.kernel.iter().chain(&request.pcap).chain(mounted) {
+        caller.check_operator("name a file or a folder on the server")?;
         if !path.starts_with('/') {
             return Err(Refusal::invalid(format!("give {path:?} as an absolute path")));
         }
@@ -92,10 +95,41 @@ async fn check_allowed(caller: &Caller, request: &CreateSandbox) -> Result<()> {
     Ok(())
 }
 
-fn describe(caller: &Caller, engine: &Engine, request: CreateSandbox) -> Result<SandboxBuilder> {
+/// The settings of the sandbox that was saved, if there are any. Else the server's defaults.
+async fn starting_point(
+    caller: &Caller,
+    updates: &Updates,
+    request: &CreateSandbox,
+) -> Result<SandboxBuilder> {
+    let engine = caller.engine.with_progress(updates.reporter());
+    let with_defaults =
+        |new: SandboxBuilder| new.isolation(usual_isolation(caller)).idle_timeout(IDLE_TIMEOUT);
+    let Some(which) = given(request.from_snapshot.as_deref()) else {
+        return Ok(with_defaults(engine.sandbox()));
+    };
+    let snapshot = engine.snapshot_info(which).await?;
+    if given(request.template.as_deref()).is_none() {
+        // An archive names whichever it likes.
+        caller.check_image(&snapshot.template).await?;
+    }
+    let new = engine.sandbox_from(&snapshot.id).await?;
+    Ok(if snapshot.sandbox_id.is_some() { new } else { with_defaults(new) })
+}
+
+fn usual_isolation(caller: &Caller) -> Isolation {
+    caller.app.settings.isolation.unwrap_or(Isolation::Auto)
+}
+
+/// Changes only what the request gives, and what the caller's plan does.
+fn describe(
+    caller: &Caller,
+    new: SandboxBuilder,
+    request: CreateSandbox,
+) -> Result<SandboxBuilder> {
     let isolation = given(request.isolation.as_deref()).map(str::parse).transpose()?;
-    let isolation = isolation.filter(|&asked| asked != Isolation::Auto);
-    let isolation = isolation.or(caller.app.settings.isolation).unwrap_or(Isolation::Auto);
+    let isolation = isolation
+        .map(|asked| if asked == Isolation::Auto { usual_isolation(caller) } else { asked });
+    let checkpoints = given(request.checkpoints.as_deref()).map(str::parse).transpose()?;
     let cpus = given(request.cpus).map(wire::cpus);
     let budget = given(request.budget).map(|dollars| wire::money("budget", dollars)).transpose()?;
     let on_budget = given(request.on_budget.as_deref()).map(str::parse).transpose()?;
@@ -104,10 +138,18 @@ fn describe(caller: &Caller, engine: &Engine, request: CreateSandbox) -> Result<
     let mode = given(request.network_mode.as_deref()).or(listed);
     let network = mode.map(|mode| wire::network(mode, request.allowlist)).transpose()?;
     let lifetime = caller.account.plan.quota().lifetime;
-    let idle = given(request.timeout).map_or(IDLE_TIMEOUT, Duration::from_secs);
+    let idle = given(request.timeout).map(Duration::from_secs);
+    let idle = idle.map(|idle| idle.min(lifetime.unwrap_or(idle)));
+    let mounts = request.mounts.into_iter();
+    let mounts = mounts.map(|it| Mount::new(it.host, it.guest).read_only(it.read_only));
 
-    let new = engine.sandbox().isolation(isolation).defer_setup(request.defer_setup);
-    let new = new.idle_timeout(idle.min(lifetime.unwrap_or(idle)));
+    let new = new.files_only(request.files_only).cold_boot(request.cold_boot);
+    let new = new.cache_setup(request.cache_setup);
+    let new = set(new, isolation, SandboxBuilder::isolation);
+    let new = set(new, request.defer_setup.then_some(true), SandboxBuilder::defer_setup);
+    let new = set(new, idle, SandboxBuilder::idle_timeout);
+    let new = set(new, mounts, SandboxBuilder::mount);
+    let new = set(new, checkpoints, SandboxBuilder::checkpoints);
     let new = set(new, lifetime, SandboxBuilder::lifetime);
     let new = set(new, given(request.name), SandboxBuilder::name);
     let new = set(new, given(request.template), SandboxBuilder::template);
@@ -144,13 +186,4 @@ fn repo(request: &CreateSandbox) -> Result<Option<Repo>> {
     };
     let repo = set(set(Repo::new(url), token, Repo::token), branch, Repo::branch);
     Ok(Some(set(set(repo, commit, Repo::commit), subdirectory, Repo::subdirectory)))
-}
-
-/// Zero and the empty string mean the default.
-fn given<T: Default + PartialEq>(value: Option<T>) -> Option<T> {
-    value.filter(|value| *value != T::default())
-}
-
-fn set<B, T>(builder: B, values: impl IntoIterator<Item = T>, setter: impl Fn(B, T) -> B) -> B {
-    values.into_iter().fold(builder, setter)
 }

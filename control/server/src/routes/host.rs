@@ -36,7 +36,7 @@ pub async fn metrics(caller: Caller) -> Result<impl IntoResponse> {
     Ok(([(header::CONTENT_TYPE, kind)], caller.app.metrics.render(&sandboxes)))
 }
 
-/// Has the server stop its sandboxes, and exit. The connection may close before the answer.
+/// Has the server suspend its sandboxes, and exit. The connection may close before the answer.
 #[utoipa::path(post, path = "/v1/server/stop", tag = "host", params(Stop), responses((status = 204)))]
 pub async fn stop_server(
     caller: Caller,
@@ -45,7 +45,8 @@ pub async fn stop_server(
     caller.check_operator("stop the server")?;
     let app = &caller.app;
     let is_live = |info: &caged::SandboxInfo| info.state.is_live();
-    if if_idle && (!app.on_demand || app.engine.sandboxes().await?.iter().any(is_live)) {
+    let is_wanted = !app.on_demand || !app.runs_nothing();
+    if if_idle && (is_wanted || app.engine.sandboxes().await?.iter().any(is_live)) {
         return Err(Refusal::new(StatusCode::CONFLICT, "wrong_state", "the server is in use"));
     }
     app.stop.notify_one();

@@ -1,6 +1,7 @@
 //! Events as they happen, as server-sent events.
 
-use axum::http::HeaderMap;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
 use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use caged::Events;
@@ -15,26 +16,36 @@ use crate::problem::{Refusal, Result};
 use crate::wire;
 
 #[derive(Deserialize, IntoParams)]
-pub struct Resume {
+#[into_params(parameter_in = Query)]
+struct Resume {
     /// The session to start in. The default is the path's, or the sandbox's first.
     session: Option<String>,
     /// The number of the last of its events that the caller has.
     after_seq: Option<u64>,
 }
 
-impl Resume {
+/// Where a stream starts.
+pub struct Position {
+    session: Option<String>,
+    after: u64,
+}
+
+impl<S: Sync> FromRequestParts<S> for Position {
+    type Rejection = Refusal;
+
     /// A browser that reconnects repeats its first address, so the header wins.
-    fn position(self, headers: &HeaderMap) -> Result<(Option<String>, u64)> {
-        let Some(last) = headers.get("last-event-id") else {
-            return Ok((self.session, self.after_seq.unwrap_or(0)));
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let Query(Resume { session, after_seq }) = Query::from_request_parts(parts, state).await?;
+        let Some(last) = parts.headers.get("last-event-id") else {
+            return Ok(Self { session, after: after_seq.unwrap_or(0) });
         };
         let last = last.to_str().unwrap_or_default();
         let (session, after) = last
             .split_once(':')
-            .map_or((self.session, last), |(session, after)| (Some(session.to_owned()), after));
+            .map_or((session, last), |(session, after)| (Some(session.to_owned()), after));
         let after =
-            after.parse().map_err(|_| Refusal::invalid("give Last-Event-ID as it was sent"));
-        Ok((session, after?))
+            after.parse().map_err(|_| Refusal::invalid("give Last-Event-ID as it was sent"))?;
+        Ok(Self { session, after })
     }
 }
 
@@ -44,10 +55,8 @@ impl Resume {
 pub async fn follow_session(
     caller: Caller,
     Path(id): Path<String>,
-    Query(resume): Query<Resume>,
-    headers: HeaderMap,
+    Position { session, after }: Position,
 ) -> Result<Response> {
-    let (session, after) = resume.position(&headers)?;
     let events = caller.engine.follow(&session.unwrap_or(id), after).await?;
     Ok(send(events))
 }
@@ -58,10 +67,8 @@ pub async fn follow_session(
 pub async fn follow_sandbox(
     caller: Caller,
     Path(id): Path<String>,
-    Query(resume): Query<Resume>,
-    headers: HeaderMap,
+    Position { session, after }: Position,
 ) -> Result<Response> {
-    let (session, after) = resume.position(&headers)?;
     let sessions = caller.engine.sessions_of(&id).await?;
     let events = match sessions.iter().find(|it| session.as_ref().is_none_or(|id| *id == it.id)) {
         Some(session) => caller.engine.follow(&session.id, after).await?.onward(),

@@ -8,6 +8,7 @@ mod budget;
 mod create;
 mod exec;
 mod files;
+mod fork;
 mod host;
 mod images;
 mod ingest;
@@ -19,6 +20,7 @@ mod ports;
 mod record;
 mod sandboxes;
 mod secrets;
+mod snapshots;
 
 use std::sync::Arc;
 
@@ -44,7 +46,7 @@ const MAX_BODY: usize = 32 << 20;
 const MAX_PUBLIC_BODY: usize = 4 << 10;
 
 /// The contract's features that this server lacks, by a part of their paths.
-const UNSUPPORTED: [&str; 4] = ["a2a", "mcp", "pipelines", "snapshots"];
+const UNSUPPORTED: [&str; 3] = ["a2a", "mcp", "pipelines"];
 
 #[derive(OpenApi)]
 #[openapi(
@@ -90,6 +92,15 @@ fn guarded() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(sandboxes::set_network))
         .routes(routes!(budget::set_budget))
         .routes(routes!(budget::read_last_snapshot, budget::delete_last_snapshot))
+        .routes(routes!(snapshots::create_snapshot, snapshots::snapshots_of))
+        .routes(routes!(snapshots::import_snapshot, snapshots::list_snapshots))
+        .routes(routes!(snapshots::get_snapshot, snapshots::delete_snapshot))
+        .routes(routes!(snapshots::restore))
+        .routes(routes!(snapshots::download_link))
+        .routes(routes!(snapshots::download))
+        .routes(routes!(snapshots::checkpoints))
+        .routes(routes!(fork::fork))
+        .routes(routes!(fork::rewind))
         .routes(routes!(exec::exec))
         .routes(routes!(files::list_files))
         .routes(routes!(files::read_file, files::write_file))

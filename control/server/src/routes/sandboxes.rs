@@ -30,7 +30,7 @@ pub struct Listing {
 #[utoipa::path(get, path = "/v1/sandboxes", tag = "sandboxes", params(Listing),
     responses((status = 200, body = [Sandbox])))]
 pub async fn list_sandboxes(
-    Caller { engine, .. }: Caller,
+    Caller { engine, app, .. }: Caller,
     Query(Listing { all, last_snapshots }): Query<Listing>,
 ) -> Result<Json<Vec<Sandbox>>> {
     let mut found =
@@ -43,14 +43,20 @@ pub async fn list_sandboxes(
         found.extend(newest.filter(is_kept));
         found.sort_by_key(|it| Reverse(it.created_at));
     }
-    Ok(Json(found.into_iter().map(wire::sandbox).collect()))
+    Ok(Json(found.into_iter().map(|info| wire::sandbox(app.revivals.explain(info))).collect()))
 }
 
 /// Describes a sandbox, also one that is destroyed.
 #[utoipa::path(get, path = "/v1/sandboxes/{id}", tag = "sandboxes",
     responses((status = 200, body = Sandbox)))]
 pub async fn get_sandbox(caller: Caller, Path(id): Path<String>) -> Result<Json<Sandbox>> {
-    Ok(Json(wire::sandbox(caller.engine.sandbox_info(&id).await?)))
+    let Caller { engine, app, .. } = caller;
+    let mut info = engine.sandbox_info(&id).await?;
+    if app.revivals.is_due(&info.id) {
+        app.revivals.wait_for(&info.id).await;
+        info = engine.sandbox_info(&info.id).await?;
+    }
+    Ok(Json(wire::sandbox(app.revivals.explain(info))))
 }
 
 /// Destroys a sandbox. Its record stays. Doing so twice is no error.
@@ -67,7 +73,7 @@ pub async fn destroy(caller: Caller, Path(id): Path<String>) -> Result<StatusCod
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Puts a sandbox to sleep until it is resumed, and closes its session.
+/// Takes a snapshot of a sandbox, puts it to sleep until it is resumed, and closes its session.
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/pause", tag = "sandboxes", responses((status = 204)))]
 pub async fn pause(caller: Caller, Path(id): Path<String>) -> Result<StatusCode> {
     caller.sandbox(&id).await?.sleep().await?;
@@ -84,7 +90,7 @@ pub async fn resume(caller: Caller, Path(id): Path<String>) -> Result<StatusCode
         return Ok(StatusCode::NO_CONTENT);
     }
     caller.app.check_isolation(sandbox.isolation())?;
-    let admission = caller.admit(false).await?;
+    let admission = caller.admit_again().await?;
     // It counts only once it runs, so the admission must outlast a client that leaves.
     let booted = tokio::spawn(async move {
         let _admission = admission;

@@ -10,7 +10,7 @@ use crate::fixture::{Client, Host, SHARED, small};
 fn any_body() -> Value {
     json!({
         "command": "true", "content": "", "network_mode": "none", "password": "", "name": "x",
-        "user_code": "x", "events": [], "budget": 1,
+        "user_code": "x", "events": [], "budget": 1, "sequence": 1,
     })
 }
 

@@ -16,4 +16,5 @@ mod sandboxes;
 mod sdk;
 mod secrets;
 mod settings;
+mod snapshots;
 mod sockets;

@@ -19,6 +19,8 @@ async fn a_wrong_request_names_its_cause() {
         (json!({ "budget": -5 }), 400, "budget: give an amount"),
         (json!({ "on_budget": "stop" }), 400, "destroy or pause"),
         (json!({ "secrets": ["KEY"] }), 400, "caged secrets set KEY"),
+        (json!({ "checkpoints": "all" }), 400, "off, files or memory"),
+        (json!({ "files_only": true }), 400, "is for a snapshot"),
         (json!({ "persona_id": "p" }), 501, "persona_id is not supported"),
         (json!({ "memory_mb": 2048 }), 503, "no room for 2048 MiB"),
     ] {
@@ -33,7 +35,7 @@ async fn a_wrong_request_names_its_cause() {
 
     host.client.refused("GET nothing", Value::Null, 404, "no such route").await;
     host.client.refused("PATCH sandboxes", Value::Null, 405, "method").await;
-    host.client.refused("GET sandboxes/last/snapshots", Value::Null, 501, "not supported").await;
+    host.client.refused("GET pipelines", Value::Null, 501, "not supported").await;
     host.client.refused("GET sessions?page=x", Value::Null, 400, "page").await;
 }
 
@@ -52,6 +54,7 @@ async fn states_refuse_with_a_reason_and_a_restart_keeps_the_disk(isolation: Iso
     let host = Host::start(host.stop().await, isolation).await.unwrap();
     assert_eq!(host.client.key, client.key);
     let client = &host.client;
+    client.ok(&post("stop"), Value::Null).await;
     client.refused(&post("exec"), command.clone(), 409, "is stopped").await;
     client.refused("POST sandboxes", small(json!({ "name": "web" })), 409, "already named").await;
     client.ok(&post("resume"), Value::Null).await;
@@ -63,7 +66,7 @@ async fn states_refuse_with_a_reason_and_a_restart_keeps_the_disk(isolation: Iso
     client.refused(&post("exec"), command, 409, "destroyed").await;
     assert_eq!(client.get("sandboxes").await, json!([]));
     assert_eq!(client.get(&sandbox).await["isolation"], isolation.as_str());
-    assert_eq!(client.get(&format!("{sandbox}/sessions")).await.as_array().unwrap().len(), 3);
+    assert_eq!(client.get(&format!("{sandbox}/sessions")).await.as_array().unwrap().len(), 4);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -69,11 +69,19 @@ pub async fn five_forks_answer_from_their_parents_memory_and_diverge(isolation: 
     let distinct: std::collections::BTreeSet<_> = lines.iter().collect();
     assert_eq!(distinct.len(), 6 * 4, "{lines:#?}");
 
+    sh(&forks[4], "sync").await;
     let grandchild = forks[4].fork(1).await.unwrap().remove(0);
     assert_eq!(count(&grandchild).await, 8);
     grandchild.stop().await.unwrap();
+    // As a crash in its destruction would leave it: with only the layers that it shares.
+    let disk = parent.host.home.join("sandboxes").join(grandchild.id()).join("disk");
+    let mut layers: Vec<_> = fs::read_dir(disk).unwrap().map(|it| it.unwrap().path()).collect();
+    layers.sort();
+    let [.., shared, live, _base] = &layers[..] else { panic!("{layers:?}") };
+    let before = fs::remove_file(live).and_then(|()| fs::read(shared)).unwrap();
     grandchild.wake().await.unwrap();
-    assert_eq!(sh(&grandchild, "cat file").await, "parent\n4\n");
+    assert_eq!(sh(&grandchild, "echo >> other; sync; cat file").await, "parent\n4\n");
+    assert!(fs::read(shared).unwrap() == before);
 
     let engine = &parent.host.engine;
     sh(&forks[0], "pkill perl; while pgrep perl; do sleep 0.1; done").await;

@@ -50,8 +50,22 @@ pub async fn only_the_hosts_owner_mounts_and_never_the_state_folder(isolation: I
         let error = host.sandbox(isolation).mount(mount).create().await.unwrap_err();
         assert!(matches!(&error, Error::Invalid(why) if why.contains(cause)), "{error:?}");
     }
-    let tenant = host.engine.as_owner("tenant", "owner").sandbox().isolation(isolation);
-    let refused = tenant.mount(Mount::new(&folder, "/data")).create().await;
-    assert!(matches!(refused, Err(Error::Forbidden(_))));
+    for other in [host.engine.as_owner("tenant", "owner"), host.engine.as_member("local", "member")]
+    {
+        let new = other.sandbox().isolation(isolation).mount(Mount::new(&folder, "/data"));
+        assert!(matches!(new.create().await, Err(Error::Forbidden(_))));
+    }
+    let inner = folder.join("inner");
+    fs::create_dir(&inner).unwrap();
+    let new = host.sandbox(isolation).mount(Mount::new(&inner, "/inner"));
+    let error = new.clone().mount(Mount::new(&folder, "/outer")).create().await.unwrap_err();
+    assert!(error.to_string().contains("could replace"), "{error}");
     assert_eq!(host.sandbox_folders(), 0);
+
+    let sandbox = new.create().await.unwrap();
+    fs::rename(&inner, folder.join("moved")).and_then(|()| symlink(&host.home, &inner)).unwrap();
+    assert!(matches!(sandbox.fork(1).await, Err(Error::State(_))));
+    sandbox.stop().await.unwrap();
+    let error = sandbox.wake().await.unwrap_err();
+    assert!(error.to_string().contains("now a link"), "{error}");
 }

@@ -87,6 +87,11 @@ impl Engine {
         Self { progress: Arc::new(report), ..self.clone() }
     }
 
+    /// Whether it acts for all of the host's own account.
+    pub(crate) fn owns_host(&self) -> bool {
+        self.account == Self::DEFAULT_ACCOUNT && self.scope.member.is_none()
+    }
+
     /// The state folder.
     pub fn home(&self) -> &std::path::Path {
         self.state.home.path()

@@ -1,5 +1,6 @@
 //! Finds snapshots, moves them in and out, and makes sandboxes of them.
 
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
@@ -117,7 +118,9 @@ impl Engine {
                 let mut label = None;
                 let part = Part::write(folder, Kind::Files, 0, |file| {
                     let invalid = |error| Error::Invalid(format!("cannot import that: {error}"));
-                    label = layers::compress(&[copy], None, (file, folder), invalid)?;
+                    let mut out = Capped { file, room: Some(quota.bytes(false)) };
+                    let written = layers::compress(&[copy], None, (&mut out, folder), invalid);
+                    label = out.room.map_or_else(|| Err(quota.too_large(false)), |_| written)?;
                     Ok(())
                 })?;
                 let label = label.as_deref().map(Label::parse).transpose()?.unwrap_or_default();
@@ -139,6 +142,24 @@ impl Engine {
     ) -> Result<T> {
         let which = snapshot.to_owned();
         self.with_state(move |state, scope| work(state, find(state, scope, &which)?)).await
+    }
+}
+
+/// An archive may grow much when it is compressed anew.
+struct Capped<'a> {
+    file: &'a File,
+    room: Option<u64>,
+}
+
+impl Write for Capped<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.room = self.room.and_then(|room| room.checked_sub(bytes.len() as u64));
+        self.room.ok_or(io::ErrorKind::QuotaExceeded)?;
+        self.file.write_all(bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::Notify;
 
@@ -26,9 +27,21 @@ pub struct Changes {
     waiting: Mutex<(BTreeMap<String, Option<Stamp>>, usize)>,
     /// Told of every change to the disk, in the workspace or not.
     pub written: Notify,
+    count: AtomicU64,
 }
 
 impl Changes {
+    /// Notes a file event, which may be a mere read.
+    pub fn note(&self, is_change: bool) {
+        self.count.fetch_add(is_change.into(), Ordering::Relaxed);
+        self.written.notify_one();
+    }
+
+    /// How many changes have been noted.
+    pub fn count(&self) -> u64 {
+        self.count.load(Ordering::Relaxed)
+    }
+
     pub fn new(workspace: PathBuf, sensitive: Vec<String>, summarised: Vec<String>) -> Self {
         Self { workspace, sensitive, summarised, ..Self::default() }
     }

@@ -79,14 +79,15 @@ impl Link {
         self.send_blocking(&Request::Thaw)
     }
 
-    /// Asks a microVM's agent to hold every process, and blocks for at most `patience`.
-    pub fn hold(&self, patience: Duration) {
+    /// Asks a microVM's agent to hold every process, and blocks for at most `patience`. Returns
+    /// whether it did.
+    pub fn hold(&self, patience: Duration) -> bool {
         let (sender, frozen) = std_mpsc::channel();
         *lock(&self.frozen) = Some(sender);
-        if frame(&Request::Freeze).is_ok_and(|frame| self.frames.try_send(frame).is_ok()) {
-            let _ = frozen.recv_timeout(patience);
-        }
+        let is_sent = frame(&Request::Freeze).is_ok_and(|it| self.frames.try_send(it).is_ok());
+        let is_confirmed = is_sent && frozen.recv_timeout(patience).is_ok();
         self.is_held.store(true, Ordering::Relaxed);
+        is_confirmed
     }
 
     /// Undoes [`Self::hold`], without waiting for a guest that does not read.

@@ -147,7 +147,7 @@ impl Observer {
     }
 
     fn file(&self, operation: Operation, path: String, pid: Option<i32>, by: Option<Stamp>) {
-        self.changes.written.notify_one();
+        self.changes.note(!matches!(operation, Operation::Read));
         self.log.push_naming(Source::Guest, by, |command| {
             Entry::File(FileOp { operation, path, pid, command })
         });

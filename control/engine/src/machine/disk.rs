@@ -36,11 +36,13 @@ pub fn blank(home: &Path, gib: u32) -> Result<PathBuf> {
         // Only an interrupted run leaves one.
         let _ = fs::remove_file(&aside);
         caged_images::format_blank_disk(&aside, u64::from(gib) << 30).map_err(Error::image)?;
-        fs::set_permissions(&aside, Permissions::from_mode(0o400))
-            .and_then(|()| fs::rename(&aside, &path))
-            .on("create", &path)?;
+        seal(&aside).and_then(|()| fs::rename(&aside, &path)).on("create", &path)?;
     }
     Ok(path)
+}
+
+fn seal(path: &Path) -> io::Result<()> {
+    fs::set_permissions(path, Permissions::from_mode(0o400))
 }
 
 pub struct Layers {
@@ -52,7 +54,7 @@ pub struct Layers {
 impl Layers {
     /// Starts a disk in `folder` that reads as `blank` until it is written.
     pub fn create(blank: &Path, folder: &Path) -> Result<Self> {
-        let base = Part { kind: Kind::Base, name: BASE.into(), bytes: 0 };
+        let base = Part::new(Kind::Base, BASE.into());
         let path = base.path(folder);
         create_private(&folder.join(Kind::Base.folder())).on("create", folder)?;
         fs::hard_link(blank, &path).on("link", &path)?;
@@ -72,14 +74,20 @@ impl Layers {
             let name = entry.on("list", &path)?.file_name().to_string_lossy().into_owned();
             if name == BASE || name.ends_with(".layer") {
                 let kind = if name == BASE { Kind::Base } else { Kind::Disk };
-                parts.push(Part { kind, name, bytes: 0 }.measured(folder)?);
+                parts.push(Part::new(kind, name).measured(folder)?);
             }
         }
         parts.sort_by_key(Part::place);
-        let live = parts.pop().filter(|last| last.kind == Kind::Disk);
-        let live =
-            live.ok_or(io::Error::from(io::ErrorKind::NotFound)).on("find a layer in", &path)?;
-        Ok(Self { frozen: Bundle { folder: folder.to_owned(), parts }, live })
+        // A crash in its destruction leaves no live one, and the frozen ones are others' too.
+        let is_live = |last: &mut Part| {
+            fs::metadata(last.path(folder)).is_ok_and(|file| !file.permissions().readonly())
+        };
+        let live = parts.pop_if(is_live);
+        let frozen = Bundle { folder: folder.to_owned(), parts };
+        match live {
+            Some(live) => Ok(Self { frozen, live }),
+            None => Self::over(frozen),
+        }
     }
 
     pub fn open(&self) -> Result<Disk> {
@@ -96,8 +104,9 @@ impl Layers {
             .map_err(Error::isolation)
             .inspect_err(|_| next.remove(folder))?;
         let frozen = std::mem::replace(&mut self.live, next).measured(folder)?;
+        let path = frozen.path(folder);
         self.frozen.parts.push(frozen);
-        Ok(self.frozen.clone())
+        seal(&path).on("freeze", &path).map(|()| self.frozen.clone())
     }
 
     /// Merges the frozen layers, if there are many. Returns whether it did.
@@ -111,7 +120,7 @@ impl Layers {
         let aside = tempfile::NamedTempFile::new_in(folder).on("write", folder)?;
         Disk::merge(&self.base()?, &old.open(Kind::Disk)?, aside.as_file())
             .map_err(Error::isolation)?;
-        aside.as_file().sync_data().on("sync", aside.path())?;
+        seal(aside.path()).and_then(|()| aside.as_file().sync_data()).on("sync", aside.path())?;
         let merged = Part::named(Kind::Disk, place)?;
         let path = merged.path(folder);
         aside.persist(&path).map_err(io::Error::from).on("create", &path)?;

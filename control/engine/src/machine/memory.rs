@@ -1,5 +1,8 @@
 //! Saves a microVM: its memory and its disk at one instant. Every call blocks.
 
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
 use caged_vmm::{Save, Vm};
 use rustix::fs::{Advice, fadvise};
 
@@ -11,6 +14,9 @@ use crate::util::lock;
 
 /// With more saves than this, they are merged, since a restore reads them all.
 const MAX_SAVES: usize = 8;
+
+/// How long its agent gets to hold its processes, when copies are to be made.
+const COPY_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What a VM was restored from and has saved since, in its own folder.
 pub struct Saves {
@@ -26,13 +32,20 @@ impl Saves {
     /// The slow work, which needs no pause. Returns whether the disk's layers changed.
     fn compact(&mut self) -> Result<bool> {
         if self.memory.parts.len() > MAX_SAVES {
-            let (old, place) = (self.memory.clone(), self.memory.next_place());
+            self.merge_memory()?;
+        }
+        self.disk.compact()
+    }
+
+    fn merge_memory(&mut self) -> Result<()> {
+        let (old, place) = (self.memory.clone(), self.memory.next_place());
+        if old.parts.len() > 1 {
             self.memory.parts = vec![Part::write(&old.folder, Kind::Memory, place, |file| {
                 caged_vmm::merge_snapshots(&old.open(Kind::Memory)?, file).map_err(Error::monitor)
             })?];
             old.remove();
         }
-        self.disk.compact()
+        Ok(())
     }
 
     fn add(&mut self, vm: &Vm, has_new_layers: bool) -> Result<Bundle> {
@@ -49,13 +62,9 @@ impl Saves {
 }
 
 impl VmMachine {
-    /// Saves it, in a pause of its own unless it `is_paused`. The parts last until its next save.
-    pub fn save(&self, is_paused: bool) -> Result<Bundle> {
-        if is_paused {
-            self.save_between(|| Ok(()), || Ok(()))
-        } else {
-            self.save_between(|| self.pause(), || self.resume())
-        }
+    /// Saves it while it is paused. The parts last until its next save.
+    pub fn save(&self) -> Result<Bundle> {
+        self.save_between(|| Ok(()), || Ok(()))
     }
 
     /// As [`Self::save`], for a guest whose agent has been told to hold, and is to go on holding.
@@ -64,9 +73,33 @@ impl VmMachine {
         self.save_between(|| pause().map_err(Error::monitor), || resume().map_err(Error::monitor))
     }
 
+    /// As [`Self::save`], for this many copies, and in a pause of its own unless it `is_paused`.
+    pub fn save_for(&self, copies: usize, is_paused: bool) -> Result<Bundle> {
+        let pause = || self.pause_within(COPY_PATIENCE);
+        let saved =
+            if is_paused { self.save() } else { self.save_between(pause, || self.resume()) };
+        let mut saved = saved?.only(&[Kind::Base, Kind::Disk]);
+        if !self.is_held.load(Ordering::Relaxed) {
+            let why = "the sandbox did not hold its processes, so copies would share their random \
+                numbers; try again while it runs";
+            return Err(Error::isolation(why));
+        }
+        // A restore maps the first part, but reads most of the others.
+        let mut saves = lock(&self.saves);
+        let changes: u64 = saves.memory.parts.iter().skip(1).map(|part| part.cost).sum();
+        if changes.saturating_mul(copies as u64) > saves.memory.bytes() {
+            saves.merge_memory()?;
+        }
+        saved.parts.extend_from_slice(&saves.memory.parts);
+        Ok(saved)
+    }
+
     /// Moves a paused VM's memory to the disk, from where it comes back as it is used.
     pub fn page_out(&self) -> Result<()> {
-        let saved = self.save(true)?.only(&[Kind::Memory]);
+        self.save()?;
+        let mut saves = lock(&self.saves);
+        saves.merge_memory()?;
+        let saved = &saves.memory;
         saved.sync()?;
         self.vm.page_out(saved.open(Kind::Memory)?).map_err(Error::monitor)?;
         for file in saved.open(Kind::Memory)? {

@@ -9,10 +9,14 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::{env, io};
 
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+
 use crate::Mount;
 use crate::error::{Error, Result};
 
 const PROGRAM: &str = "virtiofsd";
+
+const LOG_BYTES: usize = 4096;
 
 /// Where distributions put it, since that is not in `PATH`.
 const FOLDERS: [&str; 3] = ["/usr/libexec", "/usr/lib", "/usr/lib/qemu"];
@@ -23,8 +27,7 @@ const ENTER: &str = r#"mount -o "$1" "$2" /mnt && shift 2 && exec "$@""#;
 
 /// In the form that QEMU's older daemon shares with today's. Root's must not make devices, or give
 /// files capabilities, for a guest.
-const OPTIONS: [&str; 3] =
-    ["--fd=0", "-o", "source=/mnt,cache=auto,log_level=warn,modcaps=-mknod:-setfcap"];
+const OPTIONS: [&str; 3] = ["--fd=0", "-o", "source=/mnt,cache=auto,modcaps=-mknod:-setfcap"];
 
 /// It ends by itself when the monitor's socket closes, and so also when this process dies.
 pub struct Daemon {
@@ -62,7 +65,11 @@ impl Daemon {
         let socket =
             UnixStream::connect(&path).and_then(|it| fs::remove_file(&path).map(|()| it))?;
 
-        let log = tempfile::tempfile_in(folder)?;
+        // Of a fixed size, since a guest can have the daemon complain without end.
+        let log =
+            File::from(memfd_create(PROGRAM, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+        log.set_len(LOG_BYTES as u64)?;
+        fcntl_add_seals(&log, SealFlags::GROW)?;
         let is_root = rustix::process::geteuid().is_root();
         // Only the top of a recursive mount would be read-only.
         let binding = if mount.read_only { "bind,ro,nosuid,nodev" } else { "rbind" };
@@ -84,9 +91,10 @@ impl Daemon {
     }
 
     fn last_words(&self) -> Option<String> {
-        let mut log = [0; 1024];
-        let len = self.log.read_at(&mut log, 0).ok()?;
-        String::from_utf8_lossy(&log[..len]).lines().next().map(str::to_owned)
+        let mut log = [0; LOG_BYTES];
+        self.log.read_exact_at(&mut log, 0).ok()?;
+        let words = String::from_utf8_lossy(&log).trim_end_matches(['\0', '\n']).to_owned();
+        Some(words).filter(|words| !words.is_empty())
     }
 }
 

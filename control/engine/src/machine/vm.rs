@@ -4,6 +4,7 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -41,6 +42,8 @@ pub struct VmPlan<'a> {
 pub struct VmMachine {
     pub(super) vm: Vm,
     pub(super) saves: Mutex<Saves>,
+    /// Whether its agent held its processes for the last pause.
+    pub(super) is_held: AtomicBool,
     link: Arc<Link>,
     frames: Option<OwnedFd>,
     _daemons: Vec<Daemon>,
@@ -86,6 +89,7 @@ impl VmPlan<'_> {
             saves: Mutex::new(Saves::new(disk, Bundle::empty(self.folder))),
             link: self.link,
             frames: Some(frames),
+            is_held: AtomicBool::new(false),
             _daemons: daemons,
         })
     }
@@ -103,6 +107,7 @@ impl VmPlan<'_> {
             saves: Mutex::new(Saves::new(disk, memory)),
             link: self.link,
             frames: Some(frames),
+            is_held: AtomicBool::new(false),
             _daemons: Vec::new(),
         })
     }
@@ -123,15 +128,21 @@ fn frame_sockets() -> rustix::io::Result<(OwnedFd, OwnedFd)> {
     Ok((ours, theirs))
 }
 
+impl VmMachine {
+    /// The agent holds its processes first, so that a copy can be told who it is before they run.
+    pub(super) fn pause_within(&self, patience: Duration) -> Result<()> {
+        self.is_held.store(self.link.hold(patience), Ordering::Relaxed);
+        self.vm.pause().map_err(Error::isolation).inspect_err(|_| self.link.release())
+    }
+}
+
 impl Machine for VmMachine {
     fn take_frames(&mut self) -> Option<OwnedFd> {
         self.frames.take()
     }
 
     fn pause(&self) -> Result<()> {
-        // So that a copy of it can be told who it is before its processes run.
-        self.link.hold(HOLD_PATIENCE);
-        self.vm.pause().map_err(Error::isolation).inspect_err(|_| self.link.release())
+        self.pause_within(HOLD_PATIENCE)
     }
 
     fn resume(&self) -> Result<()> {

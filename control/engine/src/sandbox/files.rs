@@ -238,7 +238,7 @@ impl Work {
         if matches!(operation, Operation::Write) {
             changes.add(&path, None);
         }
-        changes.written.notify_one();
+        changes.note(true);
         log.push(Source::Host, &Entry::File(FileOp { operation, path, pid: None, command: None }));
         log.store().await
     }

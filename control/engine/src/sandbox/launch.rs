@@ -8,6 +8,7 @@ use std::time::Instant;
 use caged_images::Image;
 use caged_protocol::{Interface, Settings};
 
+use super::saving::forget_suspension;
 use super::{Mount, SandboxInfo, Spec};
 use crate::Isolation;
 use crate::engine::State;
@@ -66,6 +67,7 @@ pub struct Site<'a> {
 
 impl Site<'_> {
     pub fn start(&self, start: Start, socket: UnixStream, link: Arc<Link>) -> Result<Started> {
+        self.info.mounts.iter().try_for_each(Mount::check_unmoved)?;
         if self.info.isolation != Isolation::Vm {
             let plan = ContainerPlan::prepare(self.state, self.interface.is_some(), self.image)?;
             let began = Instant::now();
@@ -79,7 +81,11 @@ impl Site<'_> {
         let (restored, mut began) = (Greeting::Restored { template: None }, Instant::now());
         let (machine, greeting) = match start {
             Start::Saved(saved) => (restore(plan, &saved)?, restored),
-            Start::Suspended(memory) => (plan.restore(memory, Layers::find(folder)?)?, restored),
+            Start::Suspended(memory) => {
+                let disk = Layers::find(folder)?;
+                forget_suspension(folder)?;
+                (plan.restore(memory, disk)?, restored)
+            }
             Start::Disk => {
                 let (kernel, mut disk) = (self.kernel()?, Layers::find(folder)?);
                 disk.compact()?;

@@ -37,6 +37,17 @@ impl Mount {
         Self { read_only, ..self }
     }
 
+    /// Refuses a link that has taken the folder's place, as a sandbox might have put there.
+    pub(super) fn check_unmoved(&self) -> Result<()> {
+        let host = &self.host;
+        if host.canonicalize().is_ok_and(|real| real == *host) {
+            return Ok(());
+        }
+        Err(Error::State(format!(
+            "the mounted folder {host:?} is gone, or is now a link; put it back"
+        )))
+    }
+
     /// The same mount, with the links in its host's path resolved. It blocks.
     fn checked(&self, engine: &Engine) -> Result<Self> {
         let Self { host, guest, read_only } = self;
@@ -71,12 +82,21 @@ impl Mount {
 
 /// Checks a sandbox's mounts, and puts each after those that it lies in. It blocks.
 pub fn settle(engine: &Engine, mounts: &[Mount]) -> Result<Vec<Mount>> {
-    if !mounts.is_empty() && engine.account != Engine::DEFAULT_ACCOUNT {
+    if !mounts.is_empty() && !engine.owns_host() {
         return Err(Error::Forbidden("only the host's owner may mount its folders".into()));
     }
     check::range("the number of mounts", mounts.len(), 0..=MAX_MOUNTS)?;
     let mut mounts = mounts.iter().map(|it| it.checked(engine)).collect::<Result<Vec<_>>>()?;
     mounts.sort_by(|a, b| a.guest.cmp(&b.guest));
+    for outer in mounts.iter().filter(|it| !it.read_only) {
+        let is_inside = |it: &&Mount| it.host != outer.host && it.host.starts_with(&outer.host);
+        if let Some(Mount { host, .. }) = mounts.iter().find(is_inside) {
+            return Err(Error::Invalid(format!(
+                "the sandbox could replace {host:?} through {:?}; mount only one of them",
+                outer.host
+            )));
+        }
+    }
     match mounts.windows(2).find(|pair| pair[0].guest == pair[1].guest) {
         Some(pair) => {
             Err(Error::Invalid(format!("two mounts are at {:?}; move one", pair[0].guest)))

@@ -1,7 +1,6 @@
 //! One boot of a sandbox: its changes of state, and its one way to end.
 
 use std::fs::File;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -46,6 +45,8 @@ pub struct Resources {
     /// What it may reach beside its allowlist, while set-up runs.
     pub setup_hosts: Vec<String>,
     pub is_cut: bool,
+    /// Whether it was saved for its next boot, whose parts no further save may touch.
+    pub is_saved: bool,
     /// `None` while its memory is on the disk.
     pub memory: Option<Reservation>,
     /// Keeps its image from being pruned.
@@ -124,8 +125,8 @@ pub struct Run {
     pub terminals: Terminals,
     pub start_times: StartTimes,
     pub history: tokio::sync::Mutex<History>,
-    /// Whether its files were packed for this sleep.
-    pub is_packed: AtomicBool,
+    /// How many changes to files had been seen when they were packed for this sleep.
+    pub packed_at: Mutex<Option<u64>>,
     /// Locked for each change of state, and empty after the end.
     resources: Mutex<Option<Resources>>,
     paused: watch::Sender<bool>,
@@ -145,7 +146,7 @@ impl Run {
             log,
             warden,
             history: History::new(ledger.folder.guest_files()).into(),
-            is_packed: AtomicBool::new(false),
+            packed_at: Mutex::default(),
             ledger,
             changes,
             capturing: Default::default(),
@@ -248,6 +249,12 @@ impl Run {
         *self.paused.borrow()
     }
 
+    /// Returns once it is paused.
+    pub async fn paused(&self) {
+        // The sender is ours, so it cannot close.
+        let _ = self.paused.subscribe().wait_for(|paused| *paused).await;
+    }
+
     pub fn is_ending(&self) -> bool {
         self.ending.borrow().is_some()
     }
@@ -282,7 +289,7 @@ impl Run {
     /// `memory` is for one that was paged out.
     pub async fn wake(self: &Arc<Self>, memory: Option<Reservation>) -> Result<()> {
         self.change(|run, resources| {
-            run.is_packed.store(false, Ordering::Relaxed);
+            lock(&run.packed_at).take();
             // First, so that nothing runs unrecorded.
             run.log.reopen();
             run.log.store_blocking()?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::boot::{self, Boot};
 use super::launch::Start;
 use super::run::{Ending, Run, Sleep};
-use super::saving::{page_out_later, take_suspended_memory};
+use super::saving::{forget_suspension, page_out_later, suspended_memory};
 use super::{Sandbox, SandboxState, budget};
 use crate::Receipt;
 use crate::error::Result;
@@ -27,7 +27,7 @@ impl Sandbox {
         self.in_turn(async move {
             match sandbox.info() {
                 info if info.wakes_on_use => {
-                    sandbox.update(|info| info.enter(SandboxState::Paused, None)).await
+                    sandbox.update(|info| (info.wakes_on_use, info.reason) = (false, None)).await
                 }
                 info if info.state == SandboxState::Running => {
                     sandbox.sleep_run(sandbox.live_run()?, Sleep::Asked).await
@@ -188,11 +188,12 @@ impl Sandbox {
             let operator = state.operator()?;
             let memory = state.reserve(info.memory_mib, &operator.limits)?;
             let image = state.image_of(&info)?;
-            let start = match take_suspended_memory(&ledger.folder)? {
+            let start = match suspended_memory(ledger.folder.guest_files()) {
                 Some(Ok(memory)) => Start::Suspended(memory),
                 Some(Err(error)) => {
                     let notice = format!("it has its files but not its processes, as {error}");
                     ledger.update(|info| info.notices.push(notice))?;
+                    forget_suspension(ledger.folder.guest_files())?;
                     ledger.folder.release().map(|()| Start::Disk)?
                 }
                 None => Start::Disk,

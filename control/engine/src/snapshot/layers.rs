@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
 use std::path::Path;
+use std::sync::Mutex;
 
 use flate2::Compression;
 use flate2::bufread::MultiGzDecoder;
@@ -10,6 +11,7 @@ use flate2::write::GzEncoder;
 
 use super::{Bundle, Kind, Part};
 use crate::error::{Error, OnPath, Result};
+use crate::util::lock;
 
 /// More than the largest disk holds. An archive that compresses well must still end.
 pub const MAX_UNPACKED: u64 = 64 << 30;
@@ -87,7 +89,10 @@ pub fn compact(layers: &mut Bundle) -> Result<()> {
     if parts.len() <= MAX_LAYERS {
         return Ok(());
     }
-    let later = |index: usize| parts[index + 1..].iter().map(Part::cost).sum::<u64>();
+    // A guest decides how much memory this takes, within the archive's limits.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = lock(&ONE_AT_A_TIME);
+    let later = |index: usize| parts[index + 1..].iter().map(|part| part.cost).sum::<u64>();
     let half = MAX_LAYERS / 2;
     let first = (0..half).find(|&index| parts[index].bytes <= later(index)).unwrap_or(half);
     let tail = Bundle { folder: layers.folder.clone(), parts: parts[first..].to_vec() };

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -50,6 +50,8 @@ pub struct Part {
     /// Its place among those of its kind, then what makes it unique.
     pub name: String,
     pub bytes: u64,
+    /// What it takes of an account's storage. Holes are free, and a base is everyone's.
+    pub cost: u64,
 }
 
 impl Part {
@@ -64,10 +66,15 @@ impl Part {
         write(&file).and_then(|()| part.measured(folder)).inspect_err(|_| part.remove(folder))
     }
 
+    /// One that is yet to be [measured](Self::measured).
+    pub fn new(kind: Kind, name: String) -> Self {
+        Self { kind, name, bytes: 0, cost: 0 }
+    }
+
     /// One that has no file yet.
     pub fn named(kind: Kind, place: usize) -> Result<Self> {
         let name = format!("{place:06}-{}.{}", hex::encode(random::<8>()?), kind.extension());
-        Ok(Self { kind, name, bytes: 0 })
+        Ok(Self::new(kind, name))
     }
 
     pub fn create(folder: &Path, kind: Kind, place: usize) -> Result<(Self, File)> {
@@ -84,7 +91,13 @@ impl Part {
     /// The same part, with the length that it has now.
     pub fn measured(&self, folder: &Path) -> Result<Self> {
         let path = self.path(folder);
-        Ok(Self { bytes: fs::metadata(&path).on("read", &path)?.len(), ..self.clone() })
+        let file = fs::metadata(&path).on("read", &path)?;
+        let cost = match self.kind {
+            Kind::Base => 0,
+            Kind::Files => file.len(),
+            Kind::Memory | Kind::Disk => file.len().min(file.blocks() * 512),
+        };
+        Ok(Self { bytes: file.len(), cost, ..self.clone() })
     }
 
     pub fn place(&self) -> usize {
@@ -93,11 +106,6 @@ impl Part {
 
     pub fn path(&self, folder: &Path) -> PathBuf {
         folder.join(self.kind.folder()).join(&self.name)
-    }
-
-    /// What it takes of an account's storage. A base is all holes, and everyone's.
-    pub fn cost(&self) -> u64 {
-        if self.kind == Kind::Base { 0 } else { self.bytes }
     }
 
     pub fn remove(&self, folder: &Path) {
@@ -144,7 +152,7 @@ impl Bundle {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.parts.iter().map(Part::cost).sum()
+        self.parts.iter().map(|part| part.cost).sum()
     }
 
     /// The place for one more.

@@ -22,7 +22,7 @@ impl Store {
         parts: &[Part],
         make_room: impl FnOnce(&[Holding]) -> Result<Vec<String>>,
     ) -> Result<Vec<String>> {
-        let parts: Vec<_> = parts.iter().map(|part| (&part.name, part.cost())).collect();
+        let parts: Vec<_> = parts.iter().map(|part| (&part.name, part.cost)).collect();
         let values = params![
             info.id,
             info.account,

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use caged_protocol::FileTask;
@@ -20,7 +19,7 @@ use crate::sandbox::files::Work;
 use crate::sandbox::run::Run;
 use crate::sandbox::{OutputStream, Sandbox, SandboxState};
 use crate::snapshot::{Bundle, Kind, Part, Quota, layers};
-use crate::util::{blocking, to_completion};
+use crate::util::{blocking, lock, to_completion};
 
 /// How long a guest gets for either.
 const PATIENCE: Duration = Duration::from_secs(30 * 60);
@@ -60,11 +59,8 @@ impl Keeper {
     pub(super) async fn pack(&self, history: &mut History, for_checkpoint: bool) -> Result<()> {
         if self.run.is_paused() {
             let refusal = || self.run.ledger.info.borrow().refusal();
-            return if self.run.is_packed.load(Ordering::Relaxed) {
-                Ok(())
-            } else {
-                Err(refusal())
-            };
+            let is_current = *lock(&self.run.packed_at) == Some(self.run.changes.count());
+            return if is_current { Ok(()) } else { Err(refusal()) };
         }
         let state = Arc::clone(&self.state);
         let quota = blocking(move || state.quota()).await?;
@@ -79,7 +75,13 @@ impl Keeper {
 
     async fn add_layer(&self, history: &mut History, limit: (Quota, bool)) -> Result<()> {
         let work = Work::snapshot(&self.run, "save");
-        let packing = receive(&work, history, limit);
+        let packing = async {
+            tokio::select! {
+                packed = receive(&work, history, limit) => packed,
+                // Others would wait for the history until it wakes.
+                () = self.run.paused() => Err(work.failed(io::Error::other("it went to sleep"))),
+            }
+        };
         let Some((layer, index)) = timeout(PATIENCE, packing).await.map_err(too_slow)?? else {
             return Ok(());
         };

@@ -7,7 +7,7 @@ use tokio::task::JoinSet;
 use super::Origin;
 use crate::Engine;
 use crate::error::Result;
-use crate::sandbox::{Sandbox, SandboxBuilder, check};
+use crate::sandbox::{Mount, Sandbox, SandboxBuilder, check};
 use crate::util::to_completion;
 
 const MAX_FORKS: usize = 64;
@@ -25,12 +25,13 @@ impl Sandbox {
             let mut history = keeper.run.history.lock().await;
             let parent = keeper.parent();
             let info = parent.info.clone();
+            info.mounts.iter().try_for_each(Mount::check_unmoved)?;
             let bundle = match info.keeps_no_memory() {
                 Some(_) => keeper.pack(&mut history, false).await.map(|()| history.layers.clone()),
-                None => keeper.run.save_memory().await,
+                None => keeper.run.save_memory(count).await,
             }?;
             let engine =
-                Engine::new(Arc::clone(&keeper.state)).as_member(&info.account, &info.member);
+                Engine::new(Arc::clone(&keeper.state)).as_owner(&info.account, &info.member);
             let builder = SandboxBuilder::from_origin(engine, Origin::of_sandbox(parent, bundle));
             let mut declared = Vec::new();
             for _ in 0..count {

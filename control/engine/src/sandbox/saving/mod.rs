@@ -8,19 +8,18 @@ mod setup_cache;
 mod suspend;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 pub use self::checkpoints::Turns;
 pub use self::origin::Origin;
 pub use self::setup_cache::SetupCache;
-pub use self::suspend::{page_out_later, take_suspended_memory};
+pub use self::suspend::{forget_suspension, page_out_later, suspended_memory};
 use super::run::Run;
 use super::{Sandbox, SandboxInfo, SandboxState, Spec};
 use crate::engine::State;
 use crate::error::{Error, Result};
 use crate::record::entry::Fault;
 use crate::snapshot::{self, Bundle, Parent};
-use crate::util::{blocking, to_completion};
+use crate::util::{blocking, lock, to_completion};
 use crate::{Isolation, SnapshotInfo, Source, Trigger};
 
 /// What one boot has saved so far. It is locked while its parts are made or linked.
@@ -125,8 +124,14 @@ impl SandboxInfo {
 
 impl Run {
     /// The caller holds the history, for as long as it needs the parts.
-    async fn save_memory(self: &Arc<Self>) -> Result<Bundle> {
-        self.change(|run, resources| resources.vm()?.save(run.is_paused())).await
+    async fn save_memory(self: &Arc<Self>, copies: usize) -> Result<Bundle> {
+        self.change(move |run, resources| {
+            if resources.is_saved || run.is_ending() {
+                return Err(Error::Ended("it is being stopped".into()));
+            }
+            resources.vm()?.save_for(copies, run.is_paused())
+        })
+        .await
     }
 }
 
@@ -142,7 +147,7 @@ impl Keeper {
     pub async fn save_for_sleep(&self) {
         let mut history = self.run.history.lock().await;
         let packed = self.pack(&mut history, false).await;
-        self.run.is_packed.store(packed.is_ok(), Ordering::Relaxed);
+        *lock(&self.run.packed_at) = packed.is_ok().then(|| self.run.changes.count());
         let stored = async {
             packed?;
             self.store(&history, Wish::new(Trigger::Pause)).await
@@ -165,7 +170,7 @@ impl Keeper {
             return Err(Error::State("the sandbox's files could not be read".into()));
         }
         if wish.memory {
-            bundles.push(self.run.save_memory().await?);
+            bundles.push(self.run.save_memory(1).await?);
         }
         let (parent, Wish { trigger, name, description, .. }) = (self.parent(), wish);
         let SandboxInfo { id, account, member, template, image, .. } = parent.info.clone();

@@ -1,10 +1,10 @@
 //! Moves a microVM's memory to the disk: during a long sleep, or to outlast this process.
 
 use std::fs::{self, File};
+use std::path::Path;
 use std::sync::Arc;
 
 use crate::error::{OnPath, Result};
-use crate::home::SandboxFolder;
 use crate::machine::check_restorable;
 use crate::sandbox::run::{Ending, Run, Sleep};
 use crate::sandbox::{Sandbox, SandboxState};
@@ -73,11 +73,15 @@ impl Run {
             if !was_paused {
                 resources.machine.pause()?;
             }
-            let saved = resources.vm().and_then(|vm| note(&vm.save(true)?));
-            match &saved {
-                Ok(()) => run.set_paused(true),
-                Err(_) if was_paused => {}
-                Err(_) => resources.machine.resume()?,
+            let saved = resources.vm().and_then(|vm| note(&vm.save()?));
+            resources.is_saved = saved.is_ok();
+            if resources.is_saved {
+                run.set_paused(true);
+            } else {
+                forget_suspension(run.ledger.folder.guest_files())?;
+                if !was_paused {
+                    resources.machine.resume()?;
+                }
             }
             saved
         })
@@ -104,20 +108,23 @@ fn note(saved: &Bundle) -> Result<()> {
     Manifest::new(memory.parts, None, None).write(&saved.folder)
 }
 
-/// The memory that a suspension left, or why it is refused. It fits the disk only until the guest
-/// runs again, so it can be taken once. It blocks.
-pub fn take_suspended_memory(folder: &SandboxFolder) -> Result<Option<Result<Bundle>>> {
-    let (folder, path) = (folder.guest_files(), Manifest::path(folder.guest_files()));
-    if !path.exists() {
-        return Ok(None);
-    }
-    let memory = Manifest::read(folder).and_then(|manifest| {
+/// The memory that a suspension left, or why it is refused. It blocks.
+pub fn suspended_memory(folder: &Path) -> Option<Result<Bundle>> {
+    Manifest::path(folder).exists().then(|| {
+        let manifest = Manifest::read(folder)?;
         manifest.check_agent()?;
         let memory = Bundle { folder: folder.to_owned(), parts: manifest.parts };
         check_restorable(&memory).map(|()| memory)
-    });
-    fs::remove_file(&path).and_then(|()| File::open(folder)?.sync_all()).on("remove", &path)?;
-    Ok(Some(memory))
+    })
+}
+
+/// That memory fits the disk only until the guest runs again, so this comes first. It blocks.
+pub fn forget_suspension(folder: &Path) -> Result<()> {
+    let path = Manifest::path(folder);
+    if !path.exists() {
+        return Ok(());
+    }
+    fs::remove_file(&path).and_then(|()| File::open(folder)?.sync_all()).on("remove", &path)
 }
 
 /// Frees the memory of a sandbox that has just fallen asleep, if it sleeps for long.

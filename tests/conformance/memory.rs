@@ -186,6 +186,13 @@ pub async fn a_long_sleep_and_a_suspension_keep_the_processes(isolation: Isolati
     assert_eq!(count(&sandbox).await, 4);
     assert_clock_is_right(&sandbox).await;
 
+    sandbox.sleep().await.unwrap();
+    sandbox.suspend().await.unwrap();
+    sandbox.unsuspend().await.unwrap();
+    assert_eq!(sandbox.state(), SandboxState::Paused);
+    sandbox.wake().await.unwrap();
+    assert_eq!(count(&sandbox).await, 5);
+
     sandbox.suspend().await.unwrap();
     fs::remove_file(newest_memory(&host.home.join("sandboxes").join(&id))).unwrap();
     sandbox.wake().await.unwrap();

@@ -80,7 +80,7 @@ pub enum Sleep {
     Asked,
     Idle(Duration),
     OverBudget(String),
-    /// It slept when it was suspended.
+    /// It slept when it was suspended, and so is given no time to run.
     Again,
 }
 
@@ -261,7 +261,8 @@ impl Run {
 
     pub async fn sleep(self: Arc<Self>, why: Sleep) -> Result<()> {
         let (reason, patience) = match &why {
-            Sleep::Asked | Sleep::Again => (None, Duration::MAX),
+            Sleep::Asked => (None, Duration::MAX),
+            Sleep::Again => (None, Duration::ZERO),
             Sleep::Idle(time) => {
                 (Some(format!("it was idle for {} s", time.as_secs())), Duration::MAX)
             }
@@ -271,7 +272,9 @@ impl Run {
             self.settle_contents().await;
             self.sync_disk().await;
         };
-        let _ = tokio::time::timeout(patience, save).await;
+        if !patience.is_zero() {
+            let _ = tokio::time::timeout(patience, save).await;
+        }
         self.change(move |run, resources| {
             resources.machine.pause()?;
             run.link.flush_screens();

@@ -62,7 +62,8 @@ impl Sandbox {
         {
             keeper.report(&format!("the sleep has no snapshot, as that took over {patience:?}"));
         }
-        run.sleep(why).await.inspect(|()| page_out_later(self))
+        let at_once = matches!(why, Sleep::Again);
+        run.sleep(why).await.inspect(|()| page_out_later(self, at_once))
     }
 
     async fn run_again(&self, may_boot: bool) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::error::{OnPath, Result};
 use crate::machine::check_restorable;
@@ -127,8 +128,8 @@ pub fn forget_suspension(folder: &Path) -> Result<()> {
     fs::remove_file(&path).and_then(|()| File::open(folder)?.sync_all()).on("remove", &path)
 }
 
-/// Frees the memory of a sandbox that has just fallen asleep, if it sleeps for long.
-pub fn page_out_later(sandbox: &Sandbox) {
+/// Frees the memory of a sandbox that has just fallen asleep, `at_once` or if it sleeps for long.
+pub fn page_out_later(sandbox: &Sandbox, at_once: bool) {
     let (shared, state) = (Arc::downgrade(&sandbox.0), Arc::clone(&sandbox.0.state));
     let mut changes = sandbox.0.ledger.info.subscribe();
     if sandbox.info().keeps_no_memory().is_some() {
@@ -137,7 +138,7 @@ pub fn page_out_later(sandbox: &Sandbox) {
     tokio::spawn(async move {
         let wait = blocking(move || state.quota()).await.ok()?.page_out_after;
         let awake = changes.wait_for(|info| info.state != SandboxState::Paused);
-        tokio::time::timeout(wait, awake).await.err()?;
+        tokio::time::timeout(if at_once { Duration::ZERO } else { wait }, awake).await.err()?;
         let sandbox = Sandbox(shared.upgrade()?);
         let run = sandbox.live_run().ok()?;
         let keeper = sandbox.keeper(&run);

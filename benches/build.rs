@@ -7,6 +7,7 @@ use std::process::Command;
 fn main() -> Result<(), Box<dyn Error>> {
     // The init has no C library.
     compile("init", &["-Crelocation-model=static", "-Clink-args=-nostdlib -static"])?;
+    compile("worker", &["-Ctarget-feature=+crt-static"])?;
     compile("client", &["-Ctarget-feature=+crt-static"])
 }
 

@@ -1,28 +1,28 @@
-//! Measures how fast Caged starts and carries traffic, beside its peers. `docs/benchmarks.md` gives the method.
+//! Measures Caged beside its peers. `docs/benchmarks.md` gives the method.
 
 mod boot;
+#[cfg(feature = "engine")]
+mod engine;
 mod memory;
-mod network;
-mod proxy;
+mod monitors;
 mod race;
 mod report;
-mod sandbox;
-mod server;
+mod snapshots;
+mod throughput;
 
 use std::fs;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
-use caged::Isolation;
+use anyhow::{Context, Result, bail};
 use clap::{Parser, ValueEnum};
 
 use crate::report::Report;
 
-/// Measures how fast Caged starts and carries traffic, beside its peers.
+/// Measures Caged beside its peers.
 #[derive(Parser)]
 struct Options {
-    /// What to measure [default: the start-up suites that this host can run]
+    /// What to measure [default: those down to `container` that this host can run]
     suites: Vec<Suite>,
     /// Measured runs of each row, after one that is thrown away
     #[arg(long, default_value = "20")]
@@ -39,26 +39,66 @@ struct Options {
     /// Also write the results, with every sample, to this file
     #[arg(long)]
     json: Option<PathBuf>,
+    /// Only build the images that the suites need, which cannot be done in the lab
+    #[arg(long)]
+    fill_cache: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 enum Suite {
     /// Boot to init, beside QEMU and Firecracker
     Boot,
-    /// A microVM sandbox to its first command's output, by phase
+    /// A restore to the guest's first output, beside Firecracker
+    Restore,
+    /// A guest's first snapshot, beside Firecracker
+    Snapshot,
+    /// The pause for a later snapshot, beside Firecracker
+    Checkpoint,
+    /// Block and vsock throughput, beside Firecracker
+    Io,
+    /// A microVM sandbox to its first command's output, warm and cold, by phase
     Vm,
+    /// The host's memory for each of 50 warm microVM sandboxes
+    Density,
     /// A container sandbox to its first command's output, beside bubblewrap
     Container,
-    /// A container's TCP, beside slirp4netns and pasta; only when named
+    /// `npm install` and a C build in a microVM, recorded and not
+    VmRecording,
+    /// `npm install` and a C build in a container, recorded and not
+    Recording,
+    /// A container's TCP, beside slirp4netns and pasta
     Network,
-    /// A microVM's TCP, through virtio-net; only when named
+    /// A microVM's TCP, through virtio-net
     VmNetwork,
-    /// Streamed chunks and TLS through the proxy, beside a direct connection; only when named
+    /// Streamed chunks and TLS through the proxy, beside a direct connection
     Proxy,
-    /// A warm command over HTTP in a container, and the record's speed; only when named
+    /// A warm command over HTTP in a container, and the record's speed
     Server,
-    /// A warm command over HTTP in a microVM; only when named
+    /// A warm command over HTTP in a microVM
     VmServer,
+}
+
+impl Suite {
+    fn needs_kvm(self) -> bool {
+        !matches!(
+            self,
+            Self::Recording | Self::Container | Self::Network | Self::Proxy | Self::Server
+        )
+    }
+
+    fn run(self, options: &Options, report: &mut Report) -> Result<()> {
+        match self {
+            Self::Boot => boot::run(options, report),
+            Self::Restore => snapshots::run_restore(options, report),
+            Self::Snapshot => snapshots::run_first(options, report),
+            Self::Checkpoint => snapshots::run_checkpoint(options, report),
+            Self::Io => throughput::run(options, report),
+            #[cfg(feature = "engine")]
+            _ => engine::run(self, options, report),
+            #[cfg(not(feature = "engine"))]
+            _ => bail!("the {self:?} suite needs a build with the `engine` feature"),
+        }
+    }
 }
 
 impl Options {
@@ -66,40 +106,33 @@ impl Options {
         let kernel = self.kernel.as_ref().context("no kernel is named: pass --kernel")?;
         kernel.canonicalize().with_context(|| format!("cannot find {}", kernel.display()))
     }
+
+    fn wants(&self, suite: Suite) -> bool {
+        self.suites.contains(&suite) || self.suites.is_empty() && suite <= Suite::Container
+    }
 }
 
 fn main() -> Result<()> {
-    if let [_, mode, args @ ..] = &Vec::from_iter(std::env::args())[..]
-        && mode == proxy::client::MODE
-    {
-        return proxy::client::run(args);
+    #[cfg(feature = "engine")]
+    if let Some(outcome) = engine::run_as_helper() {
+        return outcome;
     }
     let options = Options::parse();
-    let sends_traffic =
-        |suite: &Suite| matches!(suite, Suite::Network | Suite::VmNetwork | Suite::Proxy);
-    if options.suites.iter().any(sends_traffic) && !caged_netns::is_inside() {
-        let status = caged_netns::rerun(std::env::args_os().skip(1))?;
-        ensure!(status.success(), "the benchmark failed in its network namespace");
+    if options.fill_cache {
+        #[cfg(feature = "engine")]
+        engine::fill_cache(&options)?;
         return Ok(());
     }
+    #[cfg(feature = "engine")]
+    if engine::needs_namespace(&options) {
+        return engine::rerun_in_namespace();
+    }
     let mut report = Report::new()?;
-    for &suite in Suite::value_variants() {
-        let was_asked_for = options.suites.contains(&suite);
-        let is_start_up = matches!(suite, Suite::Boot | Suite::Vm | Suite::Container);
-        if !(was_asked_for || options.suites.is_empty() && is_start_up) {
-            continue;
-        }
-        match (suite, caged_vmm::probe()) {
-            (Suite::Boot, Ok(())) => boot::run(&options, &mut report)?,
-            (Suite::Vm, Ok(())) => sandbox::run_vm(&options, &mut report)?,
-            (Suite::Container, _) => sandbox::run_container(&options, &mut report)?,
-            (Suite::Network, _) => network::run(Isolation::Container, &options, &mut report)?,
-            (Suite::VmNetwork, Ok(())) => network::run(Isolation::Vm, &options, &mut report)?,
-            (Suite::Proxy, _) => proxy::run(&options, &mut report)?,
-            (Suite::Server, _) => server::run(Isolation::Container, &options, &mut report)?,
-            (Suite::VmServer, Ok(())) => server::run(Isolation::Vm, &options, &mut report)?,
-            (_, Err(reason)) if was_asked_for => bail!(reason),
-            (_, Err(reason)) => report.leave_out(format!("the {suite:?} suite, because {reason}")),
+    for &suite in Suite::value_variants().iter().filter(|&&suite| options.wants(suite)) {
+        match caged_vmm::probe().err().filter(|_| suite.needs_kvm()) {
+            None => suite.run(&options, &mut report)?,
+            Some(reason) if options.suites.contains(&suite) => bail!(reason),
+            Some(reason) => report.leave_out(format!("the microVM suites, because {reason}")),
         }
     }
     if let Some(path) = &options.json {

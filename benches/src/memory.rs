@@ -7,13 +7,23 @@ use anyhow::{Context, Result};
 /// The KiB that one more such process would take: anonymous and shared-memory pages, and page
 /// tables. Pages of files are left out, since all VMs share them.
 pub fn private_kib(process: u32) -> Result<u64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
-    let field = |name: &str| -> Option<u64> {
-        let line = status.lines().find_map(|line| line.strip_prefix(name))?;
+    sum_kib(&format!("/proc/{process}/status"), &["RssAnon:", "RssShmem:", "VmPTE:"])
+}
+
+/// Adds up some fields of one of the kernel's memory reports.
+pub fn sum_kib(path: &str, names: &[&str]) -> Result<u64> {
+    let report = fs::read_to_string(path)?;
+    let field = |name: &&str| -> Option<u64> {
+        let line = report.lines().find_map(|line| line.strip_prefix(name))?;
         line.split_whitespace().next()?.parse().ok()
     };
-    let fields = ["RssAnon:", "RssShmem:", "VmPTE:"].map(field);
-    fields.into_iter().sum::<Option<u64>>().context("the kernel reports no memory use")
+    names.iter().map(field).sum::<Option<u64>>().with_context(|| format!("{path} lacks {names:?}"))
+}
+
+/// When the host gives transparent huge pages: `always`, `madvise`, `never` or `absent`.
+pub fn huge_page_mode() -> String {
+    let modes = fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled");
+    modes.unwrap_or_default().split(['[', ']']).nth(1).unwrap_or("absent").to_owned()
 }
 
 /// How much this process grows from one moment on.

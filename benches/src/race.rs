@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
@@ -16,13 +16,24 @@ pub struct Sample {
     pub memory_kib: Option<u64>,
 }
 
+impl From<Duration> for Sample {
+    fn from(time: Duration) -> Self {
+        Self { time, phases: Vec::new(), memory_kib: None }
+    }
+}
+
+pub fn timed(work: impl FnOnce() -> Result<()>) -> Result<Sample> {
+    let began = Instant::now();
+    work().map(|()| began.elapsed().into())
+}
+
 pub struct Contender<'a> {
     name: String,
-    run: Box<dyn Fn() -> Result<Sample> + 'a>,
+    run: Box<dyn FnMut() -> Result<Sample> + 'a>,
 }
 
 impl<'a> Contender<'a> {
-    pub fn new(name: impl Into<String>, run: impl Fn() -> Result<Sample> + 'a) -> Self {
+    pub fn new(name: impl Into<String>, run: impl FnMut() -> Result<Sample> + 'a) -> Self {
         Self { name: name.into(), run: Box::new(run) }
     }
 }
@@ -56,8 +67,7 @@ mod tests {
             let order = &order;
             Contender::new(name, move || {
                 order.borrow_mut().push_str(name);
-                let time = Duration::from_secs(order.borrow().len() as u64);
-                Ok(Sample { time, phases: Vec::new(), memory_kib: None })
+                Ok(Duration::from_secs(order.borrow().len() as u64).into())
             })
         };
         let results = race(vec![contender("a"), contender("b")], 2.try_into().unwrap()).unwrap();

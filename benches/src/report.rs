@@ -1,5 +1,6 @@
 //! The results, as Markdown tables and as JSON.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::fs;
 use std::thread;
@@ -8,6 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::Serialize;
 
+use crate::memory;
 use crate::race::Sample;
 
 /// Prints each part as it is added, so that a later failure loses nothing.
@@ -15,6 +17,8 @@ use crate::race::Sample;
 pub struct Report {
     host: Host,
     tables: Vec<Table>,
+    /// What is not a time, by its title, which names the unit.
+    figures: BTreeMap<String, f64>,
     left_out: Vec<String>,
 }
 
@@ -64,7 +68,7 @@ impl Report {
     pub fn new() -> Result<Self> {
         let host = Host::describe()?;
         println!("{host}");
-        Ok(Self { host, tables: Vec::new(), left_out: Vec::new() })
+        Ok(Self { host, tables: Vec::new(), figures: BTreeMap::new(), left_out: Vec::new() })
     }
 
     /// Adds a table whose first row is Caged. Every row has at least one sample.
@@ -74,10 +78,18 @@ impl Report {
         self.tables.push(table);
     }
 
+    #[cfg(feature = "engine")]
+    pub fn add_figure(&mut self, title: String, value: f64) {
+        println!("\n{title}: {value:.2}");
+        self.figures.insert(title, value);
+    }
+
     pub fn leave_out(&mut self, what_and_why: impl Into<String>) {
         let note = what_and_why.into();
-        println!("\nLeft out: {note}.");
-        self.left_out.push(note);
+        if !self.left_out.contains(&note) {
+            println!("\nLeft out: {note}.");
+            self.left_out.push(note);
+        }
     }
 }
 
@@ -85,13 +97,11 @@ impl Host {
     fn describe() -> Result<Self> {
         let cpuinfo = fs::read_to_string("/proc/cpuinfo")?;
         let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name\t: "));
-        let modes = fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled");
-        let modes = modes.unwrap_or_default();
         Ok(Self {
             processor: model.unwrap_or("unknown processor").to_owned(),
             cpus: thread::available_parallelism()?.get(),
             kernel: fs::read_to_string("/proc/sys/kernel/osrelease")?.trim().to_owned(),
-            transparent_huge_pages: modes.split(['[', ']']).nth(1).unwrap_or("absent").to_owned(),
+            transparent_huge_pages: memory::huge_page_mode(),
         })
     }
 }

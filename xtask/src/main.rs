@@ -15,7 +15,7 @@ use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::cache::Guest;
 use crate::lab::Lab;
@@ -103,9 +103,15 @@ fn bench(mut arguments: Arguments) -> Result<()> {
     let Some(mut lab) = lab else {
         return exec(Command::new(program).envs(guest.variables()).args(arguments));
     };
+    let mut filler = Command::new(&program);
+    let filled = filler.envs(guest.variables()).arg("--fill-cache").args(&arguments).status()?;
+    ensure!(filled.success(), "the benchmark could not be prepared");
     // Reading the host's files from the lab is slow, and would be timed.
     lab.add_program(&program);
-    lab.add_cache_entries(&guest);
+    // The recording suites need more images, which they read before the clock starts.
+    if !arguments.iter().any(|argument| argument.to_string_lossy().ends_with("recording")) {
+        lab.add_cache_entries(&guest);
+    }
     exec(lab.command(&guest).arg("caged-bench").args(arguments))
 }
 

@@ -10,9 +10,9 @@ use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
 use crate::Options;
+use crate::engine::Host;
 use crate::race::{Contender, Sample, race};
 use crate::report::Report;
-use crate::sandbox::Host;
 
 const LINE: &str = "echo hi";
 

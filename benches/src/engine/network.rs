@@ -14,9 +14,9 @@ use anyhow::{Context, Result, ensure};
 use caged::Isolation;
 
 use crate::Options;
+use crate::engine::Host;
 use crate::race::{Contender, Sample, race};
 use crate::report::Report;
-use crate::sandbox::Host;
 
 const CLIENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/client"));
 const STALLED: Duration = Duration::from_secs(10);
@@ -75,7 +75,7 @@ pub fn run(isolation: Isolation, options: &Options, report: &mut Report) -> Resu
 pub fn sample(stdout: &[u8], stderr: &[u8]) -> Result<Sample> {
     let nanos = String::from_utf8_lossy(stdout).trim().parse();
     let nanos = nanos.with_context(|| String::from_utf8_lossy(stderr).into_owned())?;
-    Ok(Sample { time: Duration::from_nanos(nanos), phases: Vec::new(), memory_kib: None })
+    Ok(Duration::from_nanos(nanos).into())
 }
 
 /// Serves one client at a time, until the process ends.

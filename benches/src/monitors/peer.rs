@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use super::Console;
+use super::console::Console;
 use crate::memory;
 use crate::race::Sample;
 
@@ -78,8 +78,9 @@ impl Process {
         Ok(Self { child: command.spawn()?, console, launched })
     }
 
-    pub fn measure(mut self, began: Instant) -> Result<Sample> {
-        let time = self.console.wait_for_init()? - began;
+    /// Waits for the guest's next mark.
+    pub fn measure(&mut self, began: Instant) -> Result<Sample> {
+        let time = self.console.wait_for_mark()? - began;
         let memory_kib = Some(memory::private_kib(self.child.id())?);
         Ok(Sample { time, phases: Vec::new(), memory_kib })
     }

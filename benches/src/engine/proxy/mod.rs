@@ -19,10 +19,10 @@ use hyper::body::{Frame, Incoming};
 use rustls::crypto::CryptoProvider;
 
 use crate::Options;
-use crate::network::sample;
+use crate::engine::Host;
+use crate::engine::network::sample;
 use crate::race::{Contender, race};
 use crate::report::Report;
-use crate::sandbox::Host;
 
 const METERED: &str = "api.anthropic.com";
 const BULK: &str = "bulk.test";

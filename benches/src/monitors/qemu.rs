@@ -6,8 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use super::Guest;
 use super::peer::{Process, Program};
-use super::{Guest, MEMORY_MIB};
 use crate::race::Sample;
 
 const BINARY: &str = "qemu-system-x86_64";
@@ -36,21 +36,21 @@ impl Qemu {
     }
 
     /// It gets no vsock device, which in QEMU needs the host's vhost driver or a daemon.
-    pub fn boot(&self, guest: &Guest, kernel_args: &str) -> Result<Sample> {
+    pub fn boot(&self, guest: &Guest) -> Result<Sample> {
         let mut command = self.program.command();
         command
             .args(["-machine", MACHINE, "-accel", "kvm", "-cpu", "host", "-no-reboot"])
             .args(["-nodefaults", "-no-user-config", "-display", "none", "-serial", "stdio"])
             .args(self.firmware.lines().flat_map(|directory| ["-L", directory]))
-            .args(["-m", &MEMORY_MIB.to_string(), "-append", kernel_args])
+            .args(["-m", &guest.memory_mib.to_string(), "-append", guest.kernel_args])
             .args(["-kernel".as_ref(), guest.kernel.as_os_str()])
             .args(["-initrd".as_ref(), guest.initramfs.as_os_str()])
             .args(["-global", "virtio-mmio.force-legacy=false", "-device", "virtio-rng-device"])
+            .args(["-device", "virtio-balloon-device,free-page-reporting=on"])
             .args(disk("a", &guest.read_only_disk, "on"))
             .args(disk("b", &guest.writable_disk, "off"));
-        let process = Process::spawn(command)?;
-        let began = process.launched;
-        process.measure(began)
+        let mut process = Process::spawn(command)?;
+        process.measure(process.launched)
     }
 }
 

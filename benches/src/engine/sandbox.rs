@@ -5,31 +5,35 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use caged::{Engine, Isolation, SandboxBuilder};
-use tempfile::TempDir;
+use caged::{Isolation, SandboxBuilder};
 use tokio::io::AsyncReadExt;
-use tokio::runtime::Runtime;
 
 use crate::Options;
+use crate::engine::Host;
 use crate::memory::Growth;
+use crate::monitors::{self, Guest, Start};
 use crate::race::{Contender, Sample, race};
 use crate::report::Report;
 
 const OUTPUT: [u8; 3] = *b"hi\n";
 
-/// An engine with a state folder of its own, and the usual cache.
-pub struct Host {
-    pub engine: Engine,
-    pub runtime: Runtime,
-    pub home: TempDir,
-}
-
 pub fn run_vm(options: &Options, report: &mut Report) -> Result<()> {
     let (host, kernel) = (Host::new()?, options.kernel()?);
-    let caged = Contender::new("Caged microVM", || {
-        host.start(host.engine.sandbox().isolation(Isolation::Vm).kernel(&kernel))
-    });
-    report.add("MicroVM sandbox, to the first output", race(vec![caged], options.runs)?);
+    let (guest, peers) = (&Guest::idler(options)?, monitors::peers(options, report)?);
+    let start = |cold| {
+        let builder = host.engine.sandbox().isolation(Isolation::Vm).kernel(&kernel);
+        host.start(builder.cold_boot(cold))
+    };
+    // The round that is thrown away makes the template.
+    let mut contenders = vec![
+        Contender::new("Caged microVM, warm", || start(false)),
+        Contender::new("Caged microVM, cold", || start(true)),
+    ];
+    contenders.extend(peers.iter().map(|peer| {
+        let label = format!("{}, only to init", peer.label());
+        Contender::new(label, move || Ok(peer.boot(guest, Start::Order)?.0))
+    }));
+    report.add("MicroVM sandbox, to the first output", race(contenders, options.runs)?);
     Ok(())
 }
 
@@ -46,12 +50,6 @@ pub fn run_container(options: &Options, report: &mut Report) -> Result<()> {
 }
 
 impl Host {
-    pub fn new() -> Result<Self> {
-        let home = tempfile::tempdir()?;
-        let engine = Engine::builder().home(home.path()).open()?;
-        Ok(Self { engine, runtime: Runtime::new()?, home })
-    }
-
     fn start(&self, builder: SandboxBuilder) -> Result<Sample> {
         self.runtime.block_on(async {
             let growth = Growth::from_now()?;
@@ -88,5 +86,5 @@ fn bubblewrap() -> Result<Sample> {
     let read = child.stdout.take().context("no output stream")?.read_exact(&mut output);
     let time = began.elapsed();
     ensure!(child.wait()?.success() && read.is_ok() && output == OUTPUT, "echo went wrong");
-    Ok(Sample { time, phases: Vec::new(), memory_kib: None })
+    Ok(time.into())
 }

@@ -39,7 +39,9 @@ mod worker;
 pub use backend::Busy;
 pub use buffers::Buffers;
 pub use device::{Device, DeviceFault, Fault, Identity, Progress};
-pub use mmio::{Mismatch, QUEUE_NOTIFY_OFFSET, Transport, TransportState, WINDOW_SIZE};
+pub use mmio::{
+    Mismatch, QUEUE_ACKNOWLEDGEMENT, QUEUE_NOTIFY_OFFSET, Transport, TransportState, WINDOW_SIZE,
+};
 pub use queue::Queue;
 pub use worker::Worker;
 

@@ -4,9 +4,10 @@
 //! registering an in-kernel device makes slow on recent hosts. So RAM comes first, then the
 //! interrupt controllers, then the vCPUs (a hidden slot on Intel), and the ioeventfds last.
 
+use std::io;
 use std::sync::Arc;
 
-use caged_devices::{QUEUE_NOTIFY_OFFSET, Transport};
+use caged_devices::{QUEUE_ACKNOWLEDGEMENT, QUEUE_NOTIFY_OFFSET, Transport};
 use kvm_bindings::{
     KVM_CAP_PMU_CAPABILITY, KVM_IRQCHIP_IOAPIC, KVM_IRQCHIP_PIC_MASTER, KVM_IRQCHIP_PIC_SLAVE,
     KVM_MEM_LOG_DIRTY_PAGES, KVM_PMU_CAP_DISABLE, kvm_clock_data, kvm_enable_cap, kvm_irqchip,
@@ -14,7 +15,7 @@ use kvm_bindings::{
 use kvm_ioctls::{IoEventAddress, Kvm, NoDatamatch, VmFd};
 use serde::{Deserialize, Serialize};
 use vm_memory::GuestAddress;
-use vmm_sys_util::eventfd::EventFd;
+use vmm_sys_util::eventfd::{EFD_CLOEXEC, EventFd};
 
 use crate::error::Context;
 use crate::ram::{PageSet, Ram};
@@ -129,7 +130,15 @@ impl Machine {
     pub(crate) fn connect(&self, device: &Transport, window: u64, irq: u8) -> Result<(), Error> {
         let doorbell = IoEventAddress::Mmio(window + QUEUE_NOTIFY_OFFSET);
         self.vm.register_ioevent(device.kick(), &doorbell, NoDatamatch).to("connect a doorbell")?;
+        self.drop_acknowledgements(window).to("connect an interrupt")?;
         self.connect_interrupt(device.interrupt_line(), irq)
+    }
+
+    /// Halves the exits to the monitor that an interrupt takes. KVM keeps the event, unread.
+    fn drop_acknowledgements(&self, window: u64) -> io::Result<()> {
+        let (offset, value) = QUEUE_ACKNOWLEDGEMENT;
+        let register = IoEventAddress::Mmio(window + offset);
+        Ok(self.vm.register_ioevent(&EventFd::new(EFD_CLOEXEC)?, &register, value)?)
     }
 }
 

@@ -17,6 +17,8 @@ use crate::Buffers;
 
 /// Keeps a layer's page numbers within 32 bits, and its tables within 512 MiB of memory.
 const MAX_LAYERED_SIZE: u64 = 4 << 40;
+/// Before each page that it copies, Linux 6.12 may check all that is left of a write.
+const MAX_HOST_WRITE: u64 = 128 << 10;
 
 /// Why some files do not make a disk.
 #[derive(Debug, thiserror::Error)]
@@ -152,7 +154,8 @@ impl Disk {
         while offset < end {
             let at = place(live, offset)?;
             let mut next = block_end(offset).min(end);
-            while next < end && place(live, next)?.checked_sub(at) == next.checked_sub(offset) {
+            let limit = end.min(offset.saturating_add(MAX_HOST_WRITE));
+            while next < limit && place(live, next)?.checked_sub(at) == next.checked_sub(offset) {
                 next = block_end(next).min(end);
             }
             from.take(next.saturating_sub(offset)).write_to_file(live.file(), at)?;

@@ -25,6 +25,10 @@ use crate::{Busy, Device, DeviceFault, Fault, Identity, Memory};
 pub const WINDOW_SIZE: u64 = 0x1000;
 /// Where in the window a write should go straight to [`Transport::kick`].
 pub const QUEUE_NOTIFY_OFFSET: u64 = VIRTIO_MMIO_QUEUE_NOTIFY as u64;
+/// The offset and value of the write that acknowledges a queue's interrupt. On an edge-triggered
+/// line it may be dropped: the driver then only looks at its queues after every interrupt.
+pub const QUEUE_ACKNOWLEDGEMENT: (u64, u32) =
+    (VIRTIO_MMIO_INTERRUPT_ACK as u64, VIRTIO_MMIO_INT_VRING);
 
 const MAGIC: u32 = u32::from_le_bytes(*b"virt");
 const VENDOR: u32 = u32::from_le_bytes(*b"CAGE");

@@ -135,7 +135,7 @@ impl Connection {
     }
 
     /// Returns the next packet for the guest, if there is one, with its payload put in `room`.
-    pub(super) fn next_packet(&mut self, room: &Buffers) -> Option<Header> {
+    pub(super) fn next_packet(&mut self, room: &mut Buffers) -> Option<Header> {
         let (op, next) = match self.phase {
             Phase::Dialling => (op::REQUEST, Phase::Ringing),
             Phase::Answering => (op::RESPONSE, Phase::Open),
@@ -147,12 +147,12 @@ impl Connection {
         Some(self.header(op))
     }
 
-    fn next_data(&mut self, room: &Buffers) -> Option<Header> {
+    fn next_data(&mut self, room: &mut Buffers) -> Option<Header> {
         let limit = self.credit().min(MAX_PAYLOAD);
         if self.is_done_sending() || limit == 0 {
             return None;
         }
-        let len = self.stream.receive(&room.clone().take(limit.into()))?;
+        let len = self.stream.receive(room, limit as usize)?;
         let len = u32::try_from(len).unwrap_or(limit);
         self.host_ended = len == 0;
         self.sent = self.sent.wrapping_add(len);

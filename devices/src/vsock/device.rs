@@ -121,7 +121,7 @@ impl Vsock {
             if chain.writable.is_empty() {
                 return Err(Fault::Malformed("a vsock buffer has no room for a payload"));
             }
-            let Some(header) = self.next_packet(&chain.writable) else {
+            let Some(header) = self.next_packet(&mut chain.writable) else {
                 to_guest.put_back(chain.head);
                 return Ok(Progress::Idle);
             };
@@ -133,7 +133,7 @@ impl Vsock {
     }
 
     /// Connections take turns, so that a busy one starves no other.
-    fn next_packet(&mut self, room: &Buffers) -> Option<Header> {
+    fn next_packet(&mut self, room: &mut Buffers) -> Option<Header> {
         self.refusals.pop_front().or_else(|| {
             (0..self.connections.len()).find_map(|_| {
                 self.connections.rotate_left(1);

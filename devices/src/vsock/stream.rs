@@ -7,6 +7,8 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 
 use event_manager::{EventOps, EventSet, Events};
+use rustix::buffer::spare_capacity;
+use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use crate::{Buffers, Fault};
@@ -17,6 +19,9 @@ pub(super) struct Stream {
     socket: UnixStream,
     /// What the guest sent and the socket has not taken yet.
     backlog: VecDeque<u8>,
+    /// What the guest has credit for and has not been given yet. Its buffers are a page each, and
+    /// copying into them is cheaper than a system call for each.
+    read_ahead: VecDeque<u8>,
     readable: bool,
     writable: bool,
     /// The other end will read no more.
@@ -26,8 +31,16 @@ pub(super) struct Stream {
 
 impl Stream {
     pub(super) fn new(socket: UnixStream) -> Self {
-        let backlog = VecDeque::new();
-        Self { socket, backlog, readable: true, writable: true, deaf: false, watched: None }
+        let (backlog, read_ahead) = Default::default();
+        Self {
+            socket,
+            backlog,
+            read_ahead,
+            readable: true,
+            writable: true,
+            deaf: false,
+            watched: None,
+        }
     }
 
     pub(super) fn fd(&self) -> RawFd {
@@ -50,18 +63,30 @@ impl Stream {
         }
     }
 
-    /// Returns how many bytes came, zero if no more ever will, or `None` if none is waiting.
-    pub(super) fn receive(&mut self, into: &Buffers) -> Option<u64> {
+    /// Puts at most `limit` bytes in `room`. Returns how many, zero if no more will ever come, or
+    /// `None` if none is waiting.
+    pub(super) fn receive(&mut self, room: &mut Buffers, limit: usize) -> Option<usize> {
+        if self.read_ahead.is_empty() {
+            self.read_ahead = self.read(limit)?.into();
+        }
+        let waiting = self.read_ahead.as_slices().0;
+        let len = waiting.len().min(limit).min(usize::try_from(room.len()).unwrap_or(limit));
+        room.write(waiting.get(..len)?);
+        self.read_ahead.drain(..len);
+        Some(len)
+    }
+
+    /// Returns no bytes at the end of file.
+    fn read(&mut self, limit: usize) -> Option<Vec<u8>> {
+        // An idle stream keeps no buffer.
+        self.read_ahead = VecDeque::new();
         if !self.readable {
             return None;
         }
-        match into.receive_from(&self.socket) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                self.readable = false;
-                None
-            }
-            result => Some(result.unwrap_or(0)),
-        }
+        let mut bytes = Vec::with_capacity(limit);
+        let result = recv(&self.socket, spare_capacity(&mut bytes), RecvFlags::DONTWAIT);
+        self.readable = result != Err(Errno::WOULDBLOCK);
+        self.readable.then_some(bytes)
     }
 
     /// Sends `data` or keeps it for later. The caller bounds the backlog.

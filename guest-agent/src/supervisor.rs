@@ -37,6 +37,8 @@ enum Phase {
 /// Owns the jobs and the recorder, and serves the host.
 pub struct Supervisor {
     context: job::Context,
+    /// The name that the host gave last. The workload may have set another.
+    name: String,
     recorder: Box<dyn Recorder>,
     journal: Journal,
     vitals: Vitals,
@@ -64,6 +66,7 @@ impl Supervisor {
         vitals: Vitals,
     ) -> Result<Self> {
         Ok(Self {
+            name: context.settings.hostname.clone(),
             context,
             recorder,
             journal,
@@ -158,10 +161,13 @@ impl Supervisor {
             Request::Resize { job, size } => self.with_job(job, |job| job.resize(size)),
             Request::Signal { job, signal } => self.signal(job, signal)?,
             Request::Freeze => {
-                self.recorder.hold_all(&mut self.journal)?;
+                // Processes that are being ended must be let end.
+                if matches!(self.phase, Phase::Running | Phase::Frozen) {
+                    self.recorder.hold_all(&mut self.journal)?;
+                    self.phase = Phase::Frozen;
+                }
                 self.journal.summarise();
                 self.publish(channel);
-                self.phase = Phase::Frozen;
                 channel.send(&Report::Frozen);
             }
             Request::Thaw => self.thaw(),
@@ -188,7 +194,9 @@ impl Supervisor {
 
     /// Carries on as `identity`, for a host that knows nothing of what came before.
     pub fn assume(&mut self, identity: &Identity, channel: &mut Channel) -> Result<()> {
-        identity::assume(identity, self.jobs.is_empty() && self.journal.is_blank())?;
+        let is_unused = self.jobs.is_empty() && self.journal.is_blank();
+        identity::assume(identity, &self.name, is_unused)?;
+        self.name.clone_from(&identity.hostname);
         let mut renamed = BTreeMap::new();
         for ((old, mut job), new) in std::mem::take(&mut self.jobs).into_iter().zip(FIRST_ORPHAN..)
         {

@@ -6,6 +6,7 @@
 #![expect(clippy::unwrap_used, reason = "a failed step fails the test")]
 
 mod confinement;
+mod docker;
 mod exec;
 mod files;
 mod fixture;
@@ -116,6 +117,7 @@ suite! {
         limits::a_full_disk_names_the_flag_and_still_boots,
         lifecycle::a_guest_panic_fails_only_its_own_sandbox,
         lifecycle::a_start_that_fails_halfway_leaves_nothing_behind,
+        docker::debians_engine_runs_an_imported_image,
         snapshots::files_cross_between_the_isolations,
         memory::five_forks_answer_from_their_parents_memory_and_diverge,
         memory::a_second_sandbox_is_restored_from_the_first_ones_template,

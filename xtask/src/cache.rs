@@ -19,7 +19,7 @@ pub fn template(cache: &Cache) -> Result<Image> {
 /// The image with the real programs that tests run. They share one, since each takes minutes to build.
 pub fn tools(cache: &Cache) -> Result<Image> {
     let packages = &[
-        // `tests/docker`
+        // `tests/conformance/docker.rs`
         "busybox-static",
         "docker-cli",
         "docker.io",

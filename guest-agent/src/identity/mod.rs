@@ -35,12 +35,12 @@ pub fn prepare(time: Duration) -> Result<()> {
 }
 
 /// A guest that `is_unused` has run nothing, so it has neither connections nor ids to lose.
-pub fn assume(identity: &Identity, is_unused: bool) -> Result<()> {
+pub fn assume(identity: &Identity, old_name: &str, is_unused: bool) -> Result<()> {
     let device = RANDOM.get().context("a container cannot be restored")?;
     random::reseed(device, identity.seed).context("cannot reseed the random numbers")?;
     set_clock(identity.time)?;
     let name = &identity.hostname;
-    if rustix::system::uname().nodename().to_bytes() != name.as_bytes() {
+    if name != old_name {
         rustix::system::sethostname(name.as_bytes()).context("cannot set the host name")?;
         // The rest is in files that the workload may have rearranged, or on a disk that is full.
         let _ = write_name(name);

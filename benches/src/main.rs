@@ -22,7 +22,7 @@ use crate::report::Report;
 /// Measures Caged beside its peers.
 #[derive(Parser)]
 struct Options {
-    /// What to measure [default: those down to `container` that this host can run]
+    /// What to measure [default: those down to `recording` that this host can run]
     suites: Vec<Suite>,
     /// Measured runs of each row, after one that is thrown away
     #[arg(long, default_value = "20")]
@@ -108,7 +108,7 @@ impl Options {
     }
 
     fn wants(&self, suite: Suite) -> bool {
-        self.suites.contains(&suite) || self.suites.is_empty() && suite <= Suite::Container
+        self.suites.contains(&suite) || self.suites.is_empty() && suite <= Suite::Recording
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::Options;
 use crate::monitors::{self, Extent, Guest, Machine, Order, Start};
-use crate::race::{Sample, race, timed};
+use crate::race::{Sample, race};
 use crate::report::Report;
 
 const MEMORY_MIB: u32 = 512;
@@ -60,5 +60,5 @@ fn touch_and_save(machine: &dyn Machine, mib: u32, extent: Extent) -> Result<Sam
     Order::give(machine, "touch", mib)?.wait()?;
     thread::sleep(DOZE);
     let folder = tempfile::tempdir()?;
-    timed(|| machine.snapshot(extent, folder.path()))
+    machine.snapshot(extent, folder.path())
 }

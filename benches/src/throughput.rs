@@ -11,7 +11,7 @@ use crate::report::Report;
 
 /// A title, the worker's verb, and how many MiB or requests. The first fills the disk for the rest.
 const WORKS: [(&str, &str, usize); 6] = [
-    ("Block: 64 MiB written in order", "write", 64),
+    ("Block: 64 MiB overwritten in order", "write", 64),
     ("Block: 64 MiB read in order", "read", 64),
     ("Block: 500 random writes of 4 KiB", "random-write", 500),
     ("Block: 500 random reads of 4 KiB", "random-read", 500),
@@ -20,8 +20,17 @@ const WORKS: [(&str, &str, usize); 6] = [
 ];
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
+    let monitors = monitors::all(options, report)?;
+    let first_writes = monitors::contenders(&monitors, |monitor| {
+        Ok(move || {
+            let guest = Guest::worker(options, 128)?;
+            work(&*monitor.boot(&guest, Start::Order)?.1, "write", 64)
+        })
+    })?;
+    report.add("Block: 64 MiB written to a new disk", race(first_writes, options.runs)?);
+
     let mut machines = Vec::new();
-    for monitor in monitors::all(options, report)? {
+    for monitor in monitors {
         // Firecracker writes to the disk's file, so each has its own.
         let guest = Guest::worker(options, 128)?;
         let machine = monitor.boot(&guest, Start::Order)?.1;

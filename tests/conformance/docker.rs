@@ -5,7 +5,8 @@ use caged::Isolation;
 use crate::fixture::Fixture;
 
 /// An image of nothing but BusyBox, since no registry is in reach.
-const IMPORT: &str = "mkdir -p image/bin image/www && cp /bin/busybox image/bin && echo served > image/www/page
+const IMPORT: &str =
+    "mkdir -p image/bin image/www && cp /bin/busybox image/bin && echo served > image/www/page
     tar -C image -c . | docker import - busybox";
 
 pub async fn debians_engine_runs_an_imported_image(isolation: Isolation) {

@@ -109,7 +109,9 @@ fn bench(mut arguments: Arguments) -> Result<()> {
     // Reading the host's files from the lab is slow, and would be timed.
     lab.add_program(&program);
     // The recording suites need more images, which they read before the clock starts.
-    if !arguments.iter().any(|argument| argument.to_string_lossy().ends_with("recording")) {
+    let words: Vec<_> = arguments.iter().map(|argument| argument.to_string_lossy()).collect();
+    let names_suites = words.first().is_some_and(|word| !word.starts_with('-'));
+    if names_suites && !words.iter().any(|word| word.ends_with("recording")) {
         lab.add_cache_entries(&guest);
     }
     exec(lab.command(&guest).arg("caged-bench").args(arguments))

@@ -39,7 +39,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
         total += mib;
     }
     report.add_figure(format!("MiB for each of {SANDBOXES} warm sandboxes, in all"), total);
-    sandboxes.into_iter().try_for_each(|sandbox| Ok(host.runtime.block_on(sandbox.destroy())?))
+    Ok(sandboxes.iter().try_for_each(|it| host.runtime.block_on(it.destroy()).map(drop))?)
 }
 
 fn measure() -> Result<Vec<u64>> {

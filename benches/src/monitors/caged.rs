@@ -11,7 +11,7 @@ use caged_vmm::{Disk, Save, Vm};
 use super::console::Console;
 use super::{Extent, Guest, Machine, Monitor, PATIENCE, Start};
 use crate::memory::Growth;
-use crate::race::Sample;
+use crate::race::{Sample, timed};
 
 const SNAPSHOT: &str = "snapshot";
 const WRITABLE_DISK: usize = 1;
@@ -70,18 +70,20 @@ impl Machine for Vm {
         Ok(ours)
     }
 
-    fn snapshot(&self, extent: Extent, folder: &Path) -> Result<()> {
+    fn snapshot(&self, extent: Extent, folder: &Path) -> Result<Sample> {
         let save = match extent {
             Extent::Whole => Save::Whole,
             Extent::Changes => Save::Changes,
         };
-        self.pause()?;
-        let file = File::create_new(folder.join(SNAPSHOT))?;
-        self.save(&file, save)?;
-        // Firecracker always syncs, with the guest paused.
-        file.sync_all()?;
-        self.freeze_disk(WRITABLE_DISK, tempfile::tempfile()?)?;
-        Ok(self.resume()?)
+        timed(|| {
+            self.pause()?;
+            let file = File::create_new(folder.join(SNAPSHOT))?;
+            self.save(&file, save)?;
+            // Firecracker always syncs, with the guest paused.
+            file.sync_all()?;
+            self.freeze_disk(WRITABLE_DISK, tempfile::tempfile()?)?;
+            Ok(self.resume()?)
+        })
     }
 }
 

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use super::peer::{Process, Program};
 use super::{Extent, Guest, Machine, Monitor, PATIENCE, Start};
 use crate::memory;
-use crate::race::Sample;
+use crate::race::{Sample, timed};
 
 const VSOCK: &str = "vsock";
 const STATE: &str = "state";
@@ -198,7 +198,7 @@ impl Machine for Running {
         Ok(stream)
     }
 
-    fn snapshot(&self, extent: Extent, folder: &Path) -> Result<()> {
+    fn snapshot(&self, extent: Extent, folder: &Path) -> Result<Sample> {
         let order = json!({
             "snapshot_type": match extent {
                 Extent::Whole => "Full",
@@ -208,8 +208,9 @@ impl Machine for Running {
             "mem_file_path": folder.join(MEMORY),
         });
         self.call("PATCH /vm", &json!({ "state": "Paused" }))?;
-        self.call("PUT /snapshot/create", &order)?;
-        self.call("PATCH /vm", &json!({ "state": "Resumed" }))
+        // Its pause and its resume are left out, since their requests would count against it.
+        let sample = timed(|| self.call("PUT /snapshot/create", &order))?;
+        self.call("PATCH /vm", &json!({ "state": "Resumed" })).map(|()| sample)
     }
 }
 

@@ -57,7 +57,8 @@ pub trait Machine {
     fn connect(&self, port: u32) -> Result<UnixStream>;
 
     /// Pauses the guest, saves it into the empty `folder`, syncs that, and lets the guest go on.
-    fn snapshot(&self, extent: Extent, folder: &Path) -> Result<()>;
+    /// Returns the time that counts.
+    fn snapshot(&self, extent: Extent, folder: &Path) -> Result<Sample>;
 }
 
 /// Caged, and then its peers.

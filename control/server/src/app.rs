@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use caged::{Engine, Isolation, Sandbox, SandboxState};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, RwLock};
 use url::Url;
 
 use crate::alerts::{self, Alerts};
@@ -43,6 +43,8 @@ pub struct App {
     pub transfers: Transfers,
     admissions: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
     pub stop: Notify,
+    /// Is read for as long as work that outlasts its request goes on.
+    pub unfinished: RwLock<()>,
     /// These handles keep the sandboxes running.
     held: Mutex<HashMap<String, Sandbox>>,
 }
@@ -75,6 +77,7 @@ impl App {
             transfers: Transfers::default(),
             admissions: Mutex::default(),
             stop: Notify::new(),
+            unfinished: RwLock::default(),
             held: Mutex::default(),
         })
     }
@@ -103,6 +106,18 @@ impl App {
     /// The lock to hold from counting an account's sandboxes until the new one counts too.
     pub fn admission(&self, account: &str) -> Arc<tokio::sync::Mutex<()>> {
         Arc::clone(lock(&self.admissions).entry(account.to_owned()).or_default())
+    }
+
+    /// Does `work` to its end, even if its client leaves or the server is told to stop.
+    pub async fn see_through<T: Send + 'static>(
+        self: Arc<Self>,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let task = tokio::spawn(async move {
+            let _unfinished = self.unfinished.read().await;
+            work.await
+        });
+        task.await.map_err(|error| Refusal::internal(&error))?
     }
 
     pub fn hold(&self, sandbox: &Sandbox) {

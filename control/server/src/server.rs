@@ -104,6 +104,7 @@ impl Server {
         drop(self.listener);
 
         app.revivals.close().await;
+        let _finished = app.unfinished.write().await;
         revival::put_away(app.all_held()).await;
         app.release_all();
         tracing::info!("stopped");

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use futures_util::{StreamExt, future, stream};
+use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::problem::{Refusal, Result};
@@ -20,6 +21,9 @@ const BACKLOG: usize = 4;
 
 /// How much of a download exists before its status is sent.
 const HEAD: usize = 64 << 10;
+
+/// How long a client may neither send nor read, since it holds a turn.
+const STALL: Duration = Duration::from_secs(60);
 
 /// How long the rest of a refused upload is read, so that its client gets to see why.
 const LINGER: Duration = Duration::from_secs(10);
@@ -46,8 +50,8 @@ pub struct Outgoing {
 
 impl Write for Outgoing {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let chunk = Bytes::copy_from_slice(bytes);
-        self.chunks.blocking_send(chunk).map_err(|_| io::ErrorKind::BrokenPipe)?;
+        let sent = self.chunks.send_timeout(Bytes::copy_from_slice(bytes), STALL);
+        Handle::current().block_on(sent).map_err(|_| io::ErrorKind::BrokenPipe)?;
         Ok(bytes.len())
     }
 
@@ -110,7 +114,9 @@ where
     let mut body = body.into_data_stream().fuse();
     let feed = async {
         loop {
-            let next = body.next().await.transpose().map_err(|error| {
+            let next = tokio::time::timeout(STALL, body.next()).await;
+            let next = next.unwrap_or_else(|stalled| Some(Err(axum::Error::new(stalled))));
+            let next = next.transpose().map_err(|error| {
                 Refusal::invalid(format!("the archive broke off ({error}); send it again"))
             })?;
             let is_end = next.is_none();

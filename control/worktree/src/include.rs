@@ -10,7 +10,12 @@ use crate::git::{Git, MAX_PATH, records, text};
 use crate::{Error, Tree};
 
 /// Copies the untracked files that match `patterns`, from the tree's folder to the guest's.
-pub fn include(tree: &Tree, guest: &Git<'_>, patterns: &[String]) -> Result<Vec<String>, Error> {
+pub fn include(
+    tree: &Tree,
+    guest: &Git<'_>,
+    patterns: &[String],
+    mounts: &[String],
+) -> Result<Vec<String>, Error> {
     let mut notices = Vec::new();
     let mut paths = BTreeSet::new();
     for pattern in patterns {
@@ -20,6 +25,9 @@ pub fn include(tree: &Tree, guest: &Git<'_>, patterns: &[String]) -> Result<Vec<
         }
         paths.extend(found);
     }
+    let is_mounted =
+        |path: &str| mounts.iter().any(|it| Path::new(&guest.folder).join(path).starts_with(it));
+    paths.retain(|path| !is_mounted(path));
     if paths.is_empty() {
         return Ok(notices);
     }

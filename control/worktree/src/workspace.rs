@@ -30,9 +30,16 @@ impl<'a> Workspace<'a> {
     }
 
     /// Copies the untracked files that match these globs, from the folder that `tree` was opened at
-    /// to `path` in the workspace. Symbolic links are never followed. Returns notices.
-    pub fn include(&self, tree: &Tree, globs: &[String], path: &str) -> Result<Vec<String>, Error> {
-        include::include(tree, &self.0.below(path), globs)
+    /// to `path` in the workspace. Symbolic links are never followed, and nothing is written in the
+    /// guest's folders that are `mounts`. Returns notices.
+    pub fn include(
+        &self,
+        tree: &Tree,
+        globs: &[String],
+        path: &str,
+        mounts: &[String],
+    ) -> Result<Vec<String>, Error> {
+        include::include(tree, &self.0.below(path), globs, mounts)
     }
 
     /// Refuses a `subdirectory` of the folder at `path` that the repository does not have.

@@ -37,6 +37,8 @@ pub enum Error {
     Unsupported(String),
     #[error("the archive has {0}; leave out what is not needed")]
     TooLarge(&'static str),
+    #[error("too many large archives are being read at once; try again later")]
+    Busy,
 }
 
 impl Error {

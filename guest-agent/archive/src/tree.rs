@@ -2,12 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::entry::{self, Attributes, Entry, Kind};
 use crate::error::{Error, shown};
 
 const MAX_ENTRIES: Number = 16_000_000;
 const MAX_WEIGHT: usize = 512 << 20;
+
+/// What all of a process's trees may weigh together, beyond what each has for free.
+const MAX_SHARED_WEIGHT: usize = 1 << 30;
+const FREE_WEIGHT: usize = 16 << 20;
+static SHARED_WEIGHT: AtomicUsize = AtomicUsize::new(0);
 
 /// About what each takes in memory.
 const NODE_WEIGHT: usize = 160;
@@ -50,12 +56,20 @@ pub struct Tree {
     nodes: Vec<Node>,
     entries: Number,
     weight: usize,
+    /// Its part of [`SHARED_WEIGHT`].
+    share: usize,
+}
+
+impl Drop for Tree {
+    fn drop(&mut self) {
+        SHARED_WEIGHT.fetch_sub(self.share, Ordering::Relaxed);
+    }
 }
 
 impl Tree {
     pub fn new() -> Self {
         let root = Node { parent: ROOT, name: Rc::default(), item: Item::Folder(Box::default()) };
-        Self { nodes: vec![root], entries: 0, weight: 0 }
+        Self { nodes: vec![root], entries: 0, weight: 0, share: 0 }
     }
 
     /// The number that the next entry gets.
@@ -94,7 +108,11 @@ impl Tree {
         if self.entries > MAX_ENTRIES || self.weight > MAX_WEIGHT {
             return Err(Error::TooLarge("too many entries"));
         }
-        Ok(())
+        let more = self.weight.saturating_sub(FREE_WEIGHT + self.share);
+        self.share += more;
+        let is_over =
+            more > 0 && SHARED_WEIGHT.fetch_add(more, Ordering::Relaxed) > MAX_SHARED_WEIGHT;
+        if is_over { Err(Error::Busy) } else { Ok(()) }
     }
 
     pub fn item(&self, id: Id) -> &Item {

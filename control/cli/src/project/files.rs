@@ -17,6 +17,8 @@ pub struct Files {
     branch: Option<String>,
     commit: Option<String>,
     include: Vec<String>,
+    /// The guest's folders that are the host's.
+    mounts: Vec<String>,
     /// Where the project's folder is, from the top of a copy.
     path: String,
     subdirectory: String,
@@ -35,6 +37,7 @@ impl Files {
             branch: None,
             commit: None,
             include: plan.include,
+            mounts: request.mounts.iter().map(|mount| mount.guest.clone()).collect(),
             path: String::new(),
             subdirectory: request.repo_subdir.clone().unwrap_or_default(),
         };
@@ -72,7 +75,7 @@ impl Files {
             workspace.check_folder(&self.path, &self.subdirectory)?;
         }
         let project = if self.is_copy { &self.path } else { &self.subdirectory };
-        notices.extend(workspace.include(&self.tree, &self.include, project)?);
+        notices.extend(workspace.include(&self.tree, &self.include, project, &self.mounts)?);
         workspace.mark_start().map(|()| notices)
     }
 }

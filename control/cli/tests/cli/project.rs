@@ -441,6 +441,15 @@ fn a_files_mount_needs_consent_and_the_copy_never_lands_in_one() {
 }
 
 #[test]
+fn included_files_never_land_in_a_mount() {
+    let developer = Developer::new("mounts: ./real:/workspace/data\ninclude: data/*\n");
+    developer.sh("mkdir data real; echo copy > data/a; echo real > real/a");
+    developer.sh("printf 'data/\\nreal/\\n' >> .gitignore");
+    succeed(&mut developer.up(&["--trust"]));
+    assert_eq!(developer.user.exec("cat data/a"), "real\n");
+}
+
+#[test]
 fn a_project_that_is_mounted_whole_is_neither_copied_nor_pulled() {
     let developer = Developer::new("mounts: .:/workspace\ninit_script: echo init >> app.txt");
     succeed(&mut developer.up(&["--trust", "--", "sh", "-c", "echo run >> app.txt"]));

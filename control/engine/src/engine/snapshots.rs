@@ -140,8 +140,8 @@ impl Engine {
         snapshot: &str,
         work: impl FnOnce(&State, SnapshotInfo) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let which = snapshot.to_owned();
-        self.with_state(move |state, scope| work(state, find(state, scope, &which)?)).await
+        let (which, asker) = (snapshot.to_owned(), self.member.clone());
+        self.with_state(move |state, scope| work(state, find(state, scope, &asker, &which)?)).await
     }
 }
 
@@ -163,8 +163,8 @@ impl Write for Capped<'_> {
     }
 }
 
-fn find(state: &State, scope: &Scope, which: &str) -> Result<SnapshotInfo> {
-    state.record.store.snapshot(scope, which)?.ok_or_else(|| {
+fn find(state: &State, scope: &Scope, asker: &str, which: &str) -> Result<SnapshotInfo> {
+    state.record.store.snapshot(scope, asker, which)?.ok_or_else(|| {
         Error::NotFound(format!("no snapshot matches {which:?}; `caged snapshot list` lists them"))
     })
 }

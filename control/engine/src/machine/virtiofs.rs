@@ -52,6 +52,13 @@ impl Daemon {
     /// `folder` is one that no other user can enter.
     pub fn start(mount: &Mount, folder: &Path) -> Result<(Self, UnixStream)> {
         let program = find()?;
+        if mount.read_only && has_mounts_inside(&mount.host) {
+            return Err(Error::Unsupported(format!(
+                "{:?} has mounts inside, which a microVM cannot share read-only; mount those \
+                 folders one by one",
+                mount.host
+            )));
+        }
         Self::spawn(&program, mount, folder).map_err(|error| {
             Error::isolation(format!("cannot run {} under unshare: {error}", program.display()))
         })
@@ -96,6 +103,14 @@ impl Daemon {
         let words = String::from_utf8_lossy(&log).trim_end_matches(['\0', '\n']).to_owned();
         Some(words).filter(|words| !words.is_empty())
     }
+}
+
+fn has_mounts_inside(folder: &Path) -> bool {
+    let escape = |text: String, c: char| text.replace(c, &format!("\\{:03o}", u32::from(c)));
+    let prefix = ['\\', ' ', '\t', '\n'].into_iter().fold(format!("{}/", folder.display()), escape);
+    let table = fs::read("/proc/self/mounts").unwrap_or_default();
+    let table = String::from_utf8_lossy(&table);
+    table.lines().filter_map(|line| line.split(' ').nth(1)).any(|it| it.starts_with(&prefix))
 }
 
 impl Drop for Daemon {

@@ -171,7 +171,7 @@ pub enum Fault {
     SetupFailed,
     /// A service exited with an error.
     ServiceFailed,
-    /// An automatic snapshot could not be taken.
+    /// An automatic snapshot could not be taken, or a restore failed.
     SnapshotFailed,
 }
 

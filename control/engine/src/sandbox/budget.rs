@@ -41,6 +41,9 @@ impl Sandbox {
                 )));
             }
             sandbox.update(move |info| info.budget = Some(budget)).await?;
+            if info.is_over_budget && info.suspended.is_some() {
+                return sandbox.restart().await;
+            }
             let Ok(run) = sandbox.live_run() else { return Ok(()) };
             run.log.set_budget(&limit);
             if info.is_over_budget {

@@ -81,7 +81,9 @@ pub enum Sleep {
     Idle(Duration),
     OverBudget(String),
     /// It slept when it was suspended, and so is given no time to run.
-    Again,
+    Again {
+        wakes_on_use: bool,
+    },
 }
 
 /// How a run was asked to end.
@@ -262,7 +264,7 @@ impl Run {
     pub async fn sleep(self: Arc<Self>, why: Sleep) -> Result<()> {
         let (reason, patience) = match &why {
             Sleep::Asked => (None, Duration::MAX),
-            Sleep::Again => (None, Duration::ZERO),
+            Sleep::Again { .. } => (None, Duration::ZERO),
             Sleep::Idle(time) => {
                 (Some(format!("it was idle for {} s", time.as_secs())), Duration::MAX)
             }
@@ -282,7 +284,8 @@ impl Run {
             run.paused.send_replace(true);
             run.ledger.update(|info| {
                 info.enter(SandboxState::Paused, reason);
-                info.wakes_on_use = matches!(why, Sleep::Idle(_));
+                info.wakes_on_use =
+                    matches!(why, Sleep::Idle(_) | Sleep::Again { wakes_on_use: true });
                 info.is_over_budget = matches!(why, Sleep::OverBudget(_));
             })
         })

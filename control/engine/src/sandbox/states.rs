@@ -26,7 +26,7 @@ impl Sandbox {
         let sandbox = self.clone();
         self.in_turn(async move {
             match sandbox.info() {
-                info if info.wakes_on_use => {
+                info if info.wakes_on_use && info.state == SandboxState::Paused => {
                     sandbox.update(|info| (info.wakes_on_use, info.reason) = (false, None)).await
                 }
                 info if info.state == SandboxState::Running => {
@@ -54,7 +54,7 @@ impl Sandbox {
         let patience = match why {
             Sleep::Asked | Sleep::Idle(_) => Some(SNAPSHOT_PATIENCE),
             Sleep::OverBudget(_) => Some(BUDGET_PATIENCE),
-            Sleep::Again => None,
+            Sleep::Again { .. } => None,
         };
         let keeper = self.keeper(&run);
         if let Some(patience) = patience.filter(|_| self.info().is_asked_for())
@@ -62,7 +62,7 @@ impl Sandbox {
         {
             keeper.report(&format!("the sleep has no snapshot, as that took over {patience:?}"));
         }
-        let at_once = matches!(why, Sleep::Again);
+        let at_once = matches!(why, Sleep::Again { .. });
         run.sleep(why).await.inspect(|()| page_out_later(self, at_once))
     }
 
@@ -79,10 +79,17 @@ impl Sandbox {
     }
 
     /// Asks its processes to end, frees its memory and closes the session. The disk stays.
+    /// One that is suspended stays down until it is woken.
     pub async fn stop(&self) -> Result<()> {
         let sandbox = self.clone();
         let ending = Ending::new(SandboxState::Stopped, None);
-        self.in_turn(async move { sandbox.live_run()?.end(ending).await }).await
+        self.in_turn(async move {
+            if sandbox.info().suspended.is_some() {
+                return sandbox.update(|info| info.enter(SandboxState::Stopped, None)).await;
+            }
+            sandbox.live_run()?.end(ending).await
+        })
+        .await
     }
 
     /// Kills every process, frees its memory and disk, and closes its session. The record stays. So

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
 use std::path::Path;
-use std::sync::Mutex;
 
 use flate2::Compression;
 use flate2::bufread::MultiGzDecoder;
@@ -11,7 +10,6 @@ use flate2::write::GzEncoder;
 
 use super::{Bundle, Kind, Part};
 use crate::error::{Error, OnPath, Result};
-use crate::util::lock;
 
 /// More than the largest disk holds. An archive that compresses well must still end.
 pub const MAX_UNPACKED: u64 = 64 << 30;
@@ -80,7 +78,10 @@ impl<W: Write> Write for Valve<W> {
 
 #[expect(clippy::needless_pass_by_value, reason = "it is for `map_err`")]
 pub fn damaged(error: caged_archive::Error) -> Error {
-    Error::Snapshot(format!("its files are damaged: {error}"))
+    match error {
+        caged_archive::Error::Busy => Error::Capacity(error.to_string()),
+        _ => Error::Snapshot(format!("its files are damaged: {error}")),
+    }
 }
 
 /// Bounds the number of layers. A layer is rewritten only once the later ones outweigh it.
@@ -89,9 +90,6 @@ pub fn compact(layers: &mut Bundle) -> Result<()> {
     if parts.len() <= MAX_LAYERS {
         return Ok(());
     }
-    // A guest decides how much memory this takes, within the archive's limits.
-    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = lock(&ONE_AT_A_TIME);
     let later = |index: usize| parts[index + 1..].iter().map(|part| part.cost).sum::<u64>();
     let half = MAX_LAYERS / 2;
     let first = (0..half).find(|&index| parts[index].bytes <= later(index)).unwrap_or(half);

@@ -95,7 +95,7 @@ impl Shelf {
     }
 
     pub fn has(&self, id: &str) -> Result<bool> {
-        Ok(self.record.store.snapshot(&Scope::default(), id)?.is_some())
+        Ok(self.record.store.snapshot(&Scope::default(), "", id)?.is_some())
     }
 
     fn clear(&self, id: &str) {

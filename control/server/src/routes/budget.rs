@@ -3,6 +3,7 @@
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::Response;
+use caged::SandboxInfo;
 use caged_api::{Sandbox, SetBudget};
 
 use super::lease;
@@ -21,6 +22,12 @@ pub async fn set_budget(
     Input(SetBudget { budget }): Input<SetBudget>,
 ) -> Result<Json<Sandbox>> {
     let sandbox = caller.sandbox(&id).await?;
+    let SandboxInfo { is_over_budget, suspended, isolation, .. } = sandbox.info();
+    let mut _admission = None;
+    if is_over_budget && suspended.is_some() {
+        caller.app.check_isolation(isolation)?;
+        _admission = caller.admit_again().await?;
+    }
     sandbox.set_budget(wire::money("budget", budget)?).await?;
     Ok(Json(wire::sandbox(sandbox.info())))
 }

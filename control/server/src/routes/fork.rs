@@ -15,7 +15,7 @@ use crate::wire;
 /// Makes copies of a sandbox, which share what is left of its budget. On an error there are none.
 ///
 /// A microVM's copies have its processes. Those of a container, or of a sandbox with mounts, have
-/// only its files, and a notice says so. It takes the same `Accept` as making a sandbox.
+/// only its files, and a notice says so.
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/fork", tag = "snapshots", request_body = Fork,
     responses((status = 201, body = [Sandbox])))]
 pub async fn fork(
@@ -32,17 +32,16 @@ pub async fn fork(
     let count = given(count).unwrap_or(1) as usize;
     let admission = caller.admit_new(count).await?;
     // A client that leaves must not leave copies that nobody holds, or counts.
-    let forking = tokio::spawn(async move {
+    let forking = caller.app.clone().see_through(async move {
         let _admission = admission;
-        let forks = parent.fork(count).await?;
+        let forks = parent.fork_to_keep(count).await?;
         for fork in &forks {
             tracing::info!(sandbox = fork.id(), member = caller.member.id, "forked");
             caller.app.hold(fork);
         }
         Ok::<Vec<_>, Refusal>(forks.iter().map(|fork| wire::sandbox(fork.info())).collect())
     });
-    let work = async { forking.await.map_err(|error| Refusal::internal(&error))? };
-    Ok(updates.answer(StatusCode::CREATED, work).await)
+    Ok(updates.answer(StatusCode::CREATED, forking).await)
 }
 
 /// Makes a sandbox of the newest checkpoint or snapshot at or before one of a session's events.

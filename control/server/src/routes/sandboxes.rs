@@ -11,7 +11,7 @@ use utoipa::IntoParams;
 
 use crate::caller::Caller;
 use crate::extract::{Input, Path, Query};
-use crate::problem::{Refusal, Result};
+use crate::problem::Result;
 use crate::wire;
 
 const MAX_LISTED: u32 = 1000;
@@ -92,11 +92,11 @@ pub async fn resume(caller: Caller, Path(id): Path<String>) -> Result<StatusCode
     caller.app.check_isolation(sandbox.isolation())?;
     let admission = caller.admit_again().await?;
     // It counts only once it runs, so the admission must outlast a client that leaves.
-    let booted = tokio::spawn(async move {
+    let boot = async move {
         let _admission = admission;
-        sandbox.wake().await
-    });
-    booted.await.map_err(|error| Refusal::internal(&error))??;
+        Ok(sandbox.wake().await?)
+    };
+    caller.app.see_through(boot).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -40,6 +40,18 @@ async fn a_sandbox_that_is_paused_for_its_budget_wakes_when_that_is_raised() {
     host.end().await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn it_also_wakes_if_the_server_has_restarted_since() {
+    let host = Host::new("").await;
+    let sandbox = host.client.create(json!({ "budget_usd": 5, "on_budget": "pause" })).await;
+    exhaust(&host.client, &sandbox).await;
+    host.client.await_status(&sandbox, "paused").await;
+    let host = Host::start(host.stop().await, Isolation::Container).await.unwrap();
+    let raised = host.client.ok(&format!("PUT {sandbox}/budget"), json!({ "budget": 10 })).await;
+    assert_eq!(raised["status"], "running");
+    host.end().await;
+}
+
 async fn a_last_snapshot_outlasts_a_restart_and_is_read_within_the_plan(isolation: Isolation) {
     let host = Host::start(Host::home(SHARED), isolation).await.unwrap();
     let free = host.owner("trial", Plan::Free);

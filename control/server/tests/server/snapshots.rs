@@ -195,6 +195,8 @@ async fn a_restart_brings_each_container_back_as_it_was_or_says_why_not() {
     host.client.sh(&running, "until [ -s boots ]; do sleep 0.1; done").await;
     host.client.ok(&format!("POST {asleep}/pause"), Value::Null).await;
     host.client.ok(&format!("POST {stopped}/stop"), Value::Null).await;
+    let idle = host.client.create(json!({ "timeout": 1 })).await;
+    host.client.await_status(&idle, "paused").await;
 
     let home = host.stop().await;
     let config = home.path().join("config.toml");
@@ -209,5 +211,19 @@ async fn a_restart_brings_each_container_back_as_it_was_or_says_why_not() {
     host.client.sh(&running, "until [ $(wc -l < boots) = 2 ]; do sleep 0.1; done").await;
     assert_eq!(host.client.get(&asleep).await["status"], "paused");
     assert_eq!(host.client.get(&stopped).await["status"], "stopped");
+    host.client.await_status(&idle, "paused").await;
+    assert_eq!(host.client.sh(&idle, "echo awake").await, "awake\n");
+    host.end().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_member_cannot_take_over_the_name_of_an_owners_snapshot() {
+    let host = Host::new(SHARED).await;
+    let mut ids = Vec::new();
+    for client in [&host.client, &host.member("local", "dev@example.com")] {
+        let take = format!("POST {}/snapshots", client.create(json!({})).await);
+        ids.push(client.ok(&take, json!({ "name": "green" })).await["id"].take());
+    }
+    assert_eq!(host.client.get("snapshots/green").await["id"], ids[0]);
     host.end().await;
 }

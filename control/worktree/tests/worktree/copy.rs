@@ -128,7 +128,7 @@ fn included_files_arrive_but_never_come_back_and_links_are_not_followed() {
     );
     let tree = Tree::open(&fixture.home.join("app")).unwrap();
     let globs = [".env", "keys/one", "**/*.local", "link", "out/key", "out/*"].map(String::from);
-    let notices = fixture.workspace().include(&tree, &globs, "app").unwrap();
+    let notices = fixture.workspace().include(&tree, &globs, "app", &[]).unwrap();
     let expected = [
         "`include` found no file for out/key",
         "`include` found no file for out/*",
@@ -143,7 +143,7 @@ fn included_files_arrive_but_never_come_back_and_links_are_not_followed() {
 #[test]
 fn an_included_file_stays_ignored_without_the_gitignore() {
     let fixture = Fixture::copied("echo .env > .gitignore; commit ignore; echo SECRET > .env");
-    fixture.workspace().include(&fixture.tree(), &[".env".into()], "").unwrap();
+    fixture.workspace().include(&fixture.tree(), &[".env".into()], "", &[]).unwrap();
     fixture.in_guest("echo other > .gitignore");
     fixture.pull().unwrap();
     assert_eq!(fixture.at_home("git ls-tree --name-only work"), ".gitignore\na\nb");

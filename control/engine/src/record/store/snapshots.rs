@@ -48,13 +48,22 @@ impl Store {
     }
 
     /// The one with this id, or else the newest with this name, or the newest that is listed.
-    pub fn snapshot(&self, scope: &Scope, which: &str) -> Result<Option<SnapshotInfo>> {
+    /// The `asker`'s own come first, so that another member cannot take a name over.
+    pub fn snapshot(
+        &self,
+        scope: &Scope,
+        asker: &str,
+        which: &str,
+    ) -> Result<Option<SnapshotInfo>> {
         let filter = match which {
             LAST => "?3 IS NOT NULL AND NOT is_checkpoint".into(),
             _ => format!("(id = ?3 OR name = ?3 AND {VISIBLE})"),
         };
-        let filter = format!("{IN_SCOPE} AND {filter} ORDER BY number DESC LIMIT 1");
-        Ok(self.select_snapshots(&filter, params![scope.account, scope.member, which])?.pop())
+        let filter =
+            format!("{IN_SCOPE} AND {filter} ORDER BY member = ?4 DESC, number DESC LIMIT 1");
+        Ok(self
+            .select_snapshots(&filter, params![scope.account, scope.member, which, asker])?
+            .pop())
     }
 
     /// The checkpoints or the others, of one sandbox or of all. The newest first.

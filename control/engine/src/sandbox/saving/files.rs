@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::{History, Keeper};
 use crate::Source;
 use crate::error::{Error, OnPath, Result};
-use crate::record::entry::Entry;
+use crate::record::entry::{Entry, Fault};
 use crate::sandbox::files::Work;
 use crate::sandbox::run::Run;
 use crate::sandbox::{OutputStream, Sandbox, SandboxState};
@@ -175,7 +175,10 @@ impl Sandbox {
             // No snapshot is to catch it halfway.
             let _history = run.history.lock().await;
             run.settle_contents().await;
-            run.unpack(layers).await?;
+            run.unpack(layers).await.inspect_err(|error| {
+                let message = format!("restoring {id} failed, and may have changed files: {error}");
+                run.log.push_fault(Source::Host, Fault::SnapshotFailed, message);
+            })?;
             run.log
                 .push(Source::Host, &Entry::Restore { state: SandboxState::Running, restored: id });
             run.log.store().await

@@ -18,6 +18,16 @@ impl Sandbox {
     /// A microVM's copies have its processes too. Those of a container, or of a sandbox with mounts,
     /// have its files and start its services, and a notice says so. On an error there are none.
     pub async fn fork(&self, count: usize) -> Result<Vec<Self>> {
+        self.make_forks(count, self.info().persistent).await
+    }
+
+    /// As [`Self::fork`], for copies that are persistent even if it is not.
+    #[doc(hidden)]
+    pub async fn fork_to_keep(&self, count: usize) -> Result<Vec<Self>> {
+        self.make_forks(count, true).await
+    }
+
+    async fn make_forks(&self, count: usize, persistent: bool) -> Result<Vec<Self>> {
         check::range("the number of forks", count, 1..=MAX_FORKS)?;
         let keeper = self.keeper(&self.run_to_save().await?);
         let declared = to_completion(async move {
@@ -35,7 +45,7 @@ impl Sandbox {
             let builder = SandboxBuilder::from_origin(engine, Origin::of_sandbox(parent, bundle));
             let mut declared = Vec::new();
             for _ in 0..count {
-                declared.push(builder.clone().declare().await?);
+                declared.push(builder.clone().persistent(persistent).declare().await?);
             }
             Ok(declared)
         });

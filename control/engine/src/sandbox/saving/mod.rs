@@ -58,7 +58,7 @@ impl Wish {
 }
 
 impl SnapshotBuilder {
-    /// A name that works wherever the id does. Where several have it, it means the newest.
+    /// A name that works wherever the id does. Where several have it, it means your newest.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.wish.name = Some(name.into());
         self

@@ -127,8 +127,7 @@ impl SandboxBuilder {
             if origin.is_sandbox() {
                 let left =
                     |end: SystemTime| end.duration_since(SystemTime::now()).unwrap_or_default();
-                (builder.persistent, builder.lifetime) =
-                    (info.persistent, info.expires_at.map(left));
+                builder.lifetime = info.expires_at.map(left);
                 builder.mounts = info.mounts;
             } else if !origin.bundle.has(Kind::Memory) {
                 // Files run on any kernel, and in either isolation.

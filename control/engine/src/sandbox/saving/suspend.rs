@@ -8,9 +8,12 @@ use std::time::Duration;
 use crate::error::{OnPath, Result};
 use crate::machine::check_restorable;
 use crate::sandbox::run::{Ending, Run, Sleep};
-use crate::sandbox::{Sandbox, SandboxState};
+use crate::sandbox::{Sandbox, SandboxInfo, SandboxState};
 use crate::snapshot::{Bundle, Kind, Manifest};
 use crate::util::blocking;
+
+/// How long a suspension waits for a snapshot or a restore that is under way.
+const HISTORY_PATIENCE: Duration = Duration::from_secs(60);
 
 impl Sandbox {
     /// As [`Self::stop`], but a microVM's processes are saved, and go on at the next [`Self::wake`]:
@@ -19,7 +22,9 @@ impl Sandbox {
     /// Where its memory cannot be saved it is stopped, and its [reason](crate::SandboxInfo::reason)
     /// says why.
     pub async fn suspend(&self) -> Result<()> {
-        let sandbox = self.clone();
+        let (sandbox, run) = (self.clone(), self.live_run()?);
+        // A restore of its files must not be saved halfway.
+        let _history = tokio::time::timeout(HISTORY_PATIENCE, run.history.lock()).await;
         self.in_turn(async move {
             let (run, info) = (sandbox.live_run()?, sandbox.info());
             let saved = match info.keeps_no_memory() {
@@ -39,8 +44,11 @@ impl Sandbox {
             };
             let ending = Ending::new(SandboxState::Stopped, Some(reason));
             run.end(Ending { is_saved: saved.is_ok(), ..ending }).await?;
-            let was = if info.wakes_on_use { SandboxState::Running } else { info.state };
-            sandbox.update(move |info| info.suspended = Some(was)).await
+            let remember = move |now: &mut SandboxInfo| {
+                now.suspended = Some(info.state);
+                (now.wakes_on_use, now.is_over_budget) = (info.wakes_on_use, info.is_over_budget);
+            };
+            sandbox.update(remember).await
         })
         .await
     }
@@ -57,8 +65,9 @@ impl Sandbox {
                 let _ = sandbox.update(|info| info.reason = reason).await;
                 return Err(error);
             }
+            let again = Sleep::Again { wakes_on_use: info.wakes_on_use };
             match was {
-                SandboxState::Paused => sandbox.sleep_run(sandbox.live_run()?, Sleep::Again).await,
+                SandboxState::Paused => sandbox.sleep_run(sandbox.live_run()?, again).await,
                 _ => Ok(()),
             }
         })

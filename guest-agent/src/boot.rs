@@ -106,10 +106,13 @@ pub fn enter_procfs(isolation: Isolation) -> Result<()> {
     entered.context("cannot open procfs")
 }
 
-/// Has the kernel read a shell and its libraries, so that all of a template's clones share them.
+/// Has the kernel read what most commands begin with, so that a template's clones share it: a
+/// shell, the folders of `PATH`, the C library and the locale.
 pub fn warm_up() {
-    // An image without a shell has nothing to gain.
-    let _ = Command::new("/bin/sh").args(["-c", ":"]).stdin(Stdio::null()).status();
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", "cat"]).env("LANG", "C.UTF-8").stdin(Stdio::null());
+    // An image without these has nothing to gain.
+    let _ = shell.status();
 }
 
 /// Gives the guest its name and its working folder.

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use caged::{Isolation, Sandbox};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::Options;
 use crate::engine::Host;
@@ -18,6 +19,9 @@ const PARTS: [(&str, &str, &str); 3] = [
 ];
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
+    // As the server does. Each sandbox holds some tens of descriptors.
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
     let (host, kernel) = (Host::new()?, options.kernel()?);
     let start = || -> Result<Sandbox> {
         let builder = host.engine.sandbox().isolation(Isolation::Vm).kernel(&kernel);

@@ -30,13 +30,14 @@ use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 
 use ipnet::Ipv4Net;
-use tokio::sync::watch;
+use tokio::io::DuplexStream;
+use tokio::sync::{mpsc, watch};
 
 use crate::dns::{Names, Resolver};
 pub use crate::event::{Event, Protocol, Sink};
 use crate::flow::bypass::Providers;
 pub use crate::flow::connect;
-use crate::intercept::Allowances;
+use crate::intercept::{Allowances, Visit};
 pub use crate::intercept::{Authority, AuthorityError, Interception, Roots};
 pub use crate::policy::{Denial, Host, ParseError, Policy, Proxy, Route, Rule, Settings, Shields};
 pub use crate::warden::{Admission, Binding, Secret, Ticket, Warden};
@@ -52,6 +53,8 @@ pub const MTU: u16 = 65_520;
 
 /// The most lookups that wait for the host's resolver at once, each on a thread.
 const RESOLVER_THREADS: usize = 16;
+
+const VISIT_BUFFER: usize = 64 << 10;
 
 /// What a guest's network is made of.
 pub struct Setup {
@@ -75,6 +78,7 @@ pub struct Setup {
 pub struct Egress {
     policy: Option<watch::Sender<Policy>>,
     thread: Option<JoinHandle<()>>,
+    visits: mpsc::UnboundedSender<Visit>,
     uploads: Arc<()>,
     connections: Arc<()>,
 }
@@ -100,20 +104,30 @@ impl Egress {
     /// Starts to serve a guest.
     pub fn start(setup: Setup) -> io::Result<Self> {
         let (policy, policies) = watch::channel(setup.policy.clone());
+        let (visits, visitors) = mpsc::unbounded_channel();
         let sink = Arc::clone(&setup.sink);
         let (uploads, connections) = (Arc::new(()), Arc::new(()));
         let counters = [&uploads, &connections].map(Arc::downgrade);
         let thread = thread::Builder::new().name("caged-egress".into()).spawn(move || {
             // With this thread gone the guest reaches nothing, which the record should explain.
             match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                serve(setup, policies, counters)
+                serve(setup, policies, visitors, counters)
             })) {
                 Ok(Ok(())) => {}
                 Ok(Err(error)) => sink.failed(&format!("the network has stopped: {error}")),
                 Err(_) => sink.failed("the network has stopped after an internal error"),
             }
         })?;
-        Ok(Self { policy: Some(policy), thread: Some(thread), uploads, connections })
+        Ok(Self { policy: Some(policy), thread: Some(thread), visits, uploads, connections })
+    }
+
+    /// Opens a connection to the proxy for an agent that runs outside the guest. It speaks plain
+    /// HTTP/1.1, and is metered as the guest's own to this host would be, whatever the policy.
+    pub fn visit(&self, host: Host, port: u16, tls: bool) -> DuplexStream {
+        let (theirs, stream) = tokio::io::duplex(VISIT_BUFFER);
+        // If the network has stopped, the connection is closed.
+        let _ = self.visits.send(Visit { host, port, tls, stream });
+        theirs
     }
 
     /// Whether a connection has yet to pass on the end of what the guest sends, or a call to a
@@ -148,6 +162,7 @@ impl Drop for Egress {
 fn serve(
     setup: Setup,
     mut policy: watch::Receiver<Policy>,
+    visitors: mpsc::UnboundedReceiver<Visit>,
     [uploads, connections]: [Weak<()>; 2],
 ) -> io::Result<()> {
     let Setup { frames, hostname, settings, interception, capture, sink, .. } = setup;
@@ -170,10 +185,11 @@ fn serve(
         uploads,
         connections,
     };
-    let flows = tokio::task::LocalSet::new();
+    let (flows, context) = (tokio::task::LocalSet::new(), Rc::new(context));
+    flows.spawn_local(intercept::receive(Rc::clone(&context), visitors));
     let result = flows.block_on(&runtime, async {
         tokio::select! {
-            result = stack::run(frames, capture, Rc::new(context)) => result,
+            result = stack::run(frames, capture, context) => result,
             () = async { while policy.changed().await.is_ok() {} } => Ok(()),
         }
     });

@@ -10,6 +10,7 @@ mod boot;
 mod channel;
 mod confine;
 mod docker;
+mod door;
 mod identity;
 mod job;
 mod network;

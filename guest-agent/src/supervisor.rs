@@ -10,6 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 use crate::channel::{Channel, FIRST_ORPHAN};
+use crate::door::Door;
 use crate::identity;
 use crate::job::{self, Job};
 use crate::recorder::{Journal, Recorder};
@@ -43,6 +44,7 @@ pub struct Supervisor {
     journal: Journal,
     vitals: Vitals,
     jobs: BTreeMap<JobId, Job>,
+    door: Door,
     child_signals: OwnedFd,
     /// Whether `wait` may have more to say, with no new `SIGCHLD` to announce it.
     statuses_pending: bool,
@@ -55,6 +57,7 @@ struct Ready {
     host: bool,
     children: bool,
     recorder: bool,
+    door: bool,
     jobs: Vec<JobId>,
 }
 
@@ -72,6 +75,7 @@ impl Supervisor {
             journal,
             vitals,
             jobs: BTreeMap::new(),
+            door: Door::open().context("cannot listen for calls to tools")?,
             child_signals: child_signals().context("cannot watch for SIGCHLD")?,
             statuses_pending: false,
             next_heartbeat: Instant::now() + HEARTBEAT_INTERVAL,
@@ -101,6 +105,9 @@ impl Supervisor {
             if ready.children {
                 self.reap(channel)?;
             }
+            if ready.door {
+                self.door.knock(channel);
+            }
             for id in ready.jobs {
                 self.with_job(id, |job| job.pump(channel));
             }
@@ -121,6 +128,7 @@ impl Supervisor {
             fds.extend(job.interests());
             owners.resize(fds.len() - first_job_fd, id);
         }
+        fds.extend(self.door.interest().filter(|_| recording));
 
         let reap_now = recording && self.statuses_pending;
         let recorder_due = self.recorder.due().filter(|_| recording);
@@ -134,6 +142,7 @@ impl Supervisor {
 
         let fired = |fd: &PollFd<'_>| !fd.revents().is_empty();
         let (own_fds, job_fds) = fds.split_at(first_job_fd);
+        let door = job_fds.get(owners.len()).is_some_and(fired);
         let mut jobs: Vec<_> =
             owners.into_iter().zip(job_fds).filter(|(_, fd)| fired(fd)).map(|(id, _)| id).collect();
         jobs.dedup();
@@ -142,6 +151,7 @@ impl Supervisor {
             children: reap_now || own_fds.get(1).is_some_and(fired),
             recorder: own_fds.iter().skip(2).any(fired)
                 || recorder_due.is_some_and(|due| due <= Instant::now()),
+            door,
             jobs,
         })
     }
@@ -204,6 +214,7 @@ impl Supervisor {
             renamed.insert(old, new);
             self.jobs.insert(new, job);
         }
+        self.door.forget_knock();
         self.journal.introduce(&renamed);
         self.publish(channel);
         channel.send(&Report::Ready);
@@ -219,7 +230,7 @@ impl Supervisor {
     }
 
     fn start(&mut self, id: JobId, task: &Task, channel: &mut Channel) {
-        match Job::start(id, task, &self.context, self.recorder.as_mut()) {
+        match Job::start(id, task, &self.context, self.recorder.as_mut(), &mut self.door) {
             Ok(job) => {
                 self.journal.spawned(job.pid(), id, matches!(task, Task::Exec(_)));
                 self.jobs.insert(id, job);

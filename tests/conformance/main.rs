@@ -6,10 +6,12 @@
 #![expect(clippy::unwrap_used, reason = "a failed step fails the test")]
 
 mod confinement;
+mod desktop;
 mod docker;
 mod exec;
 mod files;
 mod fixture;
+mod gate;
 mod lifecycle;
 mod limits;
 mod memory;
@@ -19,6 +21,7 @@ mod recording;
 mod setup;
 mod snapshots;
 mod terminal;
+mod tools;
 mod trust;
 
 macro_rules! tests {
@@ -82,6 +85,8 @@ suite! {
         snapshots::a_restore_undoes_all_that_came_after_and_spares_the_processes,
         snapshots::a_cached_init_script_runs_once,
         mounts::a_mount_is_live_both_ways_and_in_no_snapshot,
+        tools::an_agent_writes_tests_and_commits,
+        gate::an_agent_inside_gets_the_same_tools_and_waits_for_a_person,
         trust::each_misdeed_costs_its_rules_points_once,
         trust::a_download_piped_to_a_shell_at_a_terminal_costs,
         trust::set_up_and_ordinary_work_cost_nothing,
@@ -102,6 +107,14 @@ suite! {
         snapshots::a_damaged_snapshot_changes_nothing,
         snapshots::a_containers_fork_has_its_files_and_says_so,
         mounts::only_the_hosts_owner_mounts_and_never_the_state_folder,
+        tools::long_output_is_cut_and_says_how_to_get_the_rest,
+        tools::a_failure_says_what_to_do,
+        tools::a_server_is_started_asked_and_killed,
+        gate::no_link_search_or_diff_shows_a_secret,
+        gate::an_approval_covers_one_call_and_lapses,
+        gate::a_caller_that_leaves_takes_its_command_along,
+        gate::an_accounts_policy_restricts_and_scores,
+        desktop::every_action_reaches_a_real_window_and_is_kept,
         trust::wrappers_paths_and_flag_order_hide_nothing,
         trust::many_deletions_cost_in_steps_unless_their_command_has_paid,
         trust::a_workload_cannot_claim_an_exemption,

@@ -16,6 +16,10 @@ pub fn template(cache: &Cache) -> Result<Image> {
     Ok(cache.template("minimal", &reporter())?)
 }
 
+pub fn desktop(cache: &Cache) -> Result<Image> {
+    Ok(cache.template("desktop", &reporter())?)
+}
+
 /// The image with the real programs that tests run. They share one, since each takes minutes to build.
 pub fn tools(cache: &Cache) -> Result<Image> {
     let packages = &[

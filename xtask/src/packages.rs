@@ -31,6 +31,7 @@ pub fn for_namespaces() -> Packages {
 pub fn for_tests() -> Packages {
     missing(&[
         ("cpio", "cpio"),
+        ("curl", "curl"),
         ("docker-registry", "docker-registry"),
         ("erofs-utils", "fsck.erofs"),
         ("openssl", "openssl"),

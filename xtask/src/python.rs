@@ -1,4 +1,4 @@
-//! Installs the published SDK that the server is tested with.
+//! Installs the published clients that the server is tested with.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

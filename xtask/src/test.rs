@@ -44,6 +44,7 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     let cache = cache::open()?;
     cache::template(&cache)?;
     cache::tools(&cache)?;
+    cache::desktop(&cache)?;
     let mut cargo = cargo::command();
     cargo.args(["test", "--workspace", "--no-fail-fast", "--"]).args(&suites.arguments);
     cargo.env("CAGED_CACHE", cache.dir()).env("CAGED_IMAGE_MIRROR", "none");

@@ -129,7 +129,6 @@ impl Error {
     pub(crate) fn image(cause: caged_images::Error) -> Self {
         match cause {
             _ if cause.is_invalid() => Self::Invalid(cause.to_string()),
-            _ if cause.is_unsupported() => Self::Unsupported(cause.to_string()),
             cause => Self::Image(cause.into()),
         }
     }

@@ -11,6 +11,7 @@
 //!
 //! The asynchronous calls need a Tokio runtime with I/O and time enabled.
 
+mod approval;
 mod config;
 mod cost;
 mod doctor;
@@ -31,6 +32,8 @@ mod snapshot;
 mod trust;
 mod util;
 
+pub use approval::{Approval, ApprovalState};
+pub use caged_gate::{Autonomy, Policy, PolicyError};
 pub use caged_notation::{Money, MoneyError};
 pub use cost::{Estimate, OnBudget, Spending, Usage, Workload};
 pub use doctor::{Check, Health};
@@ -43,9 +46,10 @@ pub use record::{
     ClientEvent, Conversation, Event, EventKind, Events, Receipt, Session, SessionStatus, Source,
 };
 pub use sandbox::{
-    Command, Connection, ExitStatus, FileInfo, FileKind, GitDiff, GitStatus, Mount, Output,
-    OutputStream, PendingSandbox, Process, Repo, Sandbox, SandboxBuilder, SandboxInfo,
-    SandboxState, SnapshotBuilder, StartTimes, Stdin, Terminal,
+    Command, Connection, ExitStatus, FileInfo, FileKind, GitDiff, GitStatus, ModelConnection,
+    Mount, Output, OutputStream, PendingSandbox, Process, Repo, Sandbox, SandboxBuilder,
+    SandboxInfo, SandboxState, SnapshotBuilder, StartTimes, Stdin, Terminal, Tool, ToolResult,
+    Toolbox,
 };
 pub use secrets::{Secret, SecretInfo};
 pub use snapshot::{Checkpoints, SnapshotInfo, Trigger};

@@ -155,19 +155,14 @@ impl Cache {
         let listed = self.images().unwrap_or_default().into_iter().map(|image| image.name);
         let others = listed.filter(|name| !name.is_empty() && !template::is_template(name));
         let available: Vec<_> = template::names().map(str::to_owned).chain(others).collect();
-        let (name, available) = (name.to_owned(), available.join(", "));
-        if template::is_unsupported(&name) {
-            Error::UnsupportedTemplate { name, available }
-        } else {
-            Error::UnknownTemplate { name, available }
-        }
+        Error::UnknownTemplate { name: name.into(), available: available.join(", ") }
     }
 }
 
 fn check_name(name: &str) -> Result<(), Error> {
     // With an `@`, an import could pass for the image that a digest pins.
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-:/".contains(c);
-    let reason = if template::is_template(name) || template::is_unsupported(name) {
+    let reason = if template::is_template(name) {
         "it is a template's name; choose another"
     } else if name.len() > MAX_NAME
         || !name.starts_with(|c: char| c.is_ascii_alphanumeric())

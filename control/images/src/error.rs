@@ -49,9 +49,6 @@ pub enum Error {
     )]
     UnknownTemplate { name: String, available: String },
 
-    #[error("the template {name:?} is not supported yet; choose from: {available}")]
-    UnsupportedTemplate { name: String, available: String },
-
     #[error(
         "{name:?} is not an image reference ({reason}); write [HOST/]NAME:TAG or \
          [HOST/]NAME@sha256:DIGEST, or import a file with `caged image import`"
@@ -143,11 +140,6 @@ impl Error {
                 | Self::UnknownTemplate { .. }
                 | Self::UnusableImage { .. }
         )
-    }
-
-    /// Whether the user named a template of the hosted product that this one lacks.
-    pub fn is_unsupported(&self) -> bool {
-        matches!(self, Self::UnsupportedTemplate { .. })
     }
 
     pub(crate) fn pull(name: &str, cause: &io::Error) -> Self {

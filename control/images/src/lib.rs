@@ -40,7 +40,7 @@ pub use disk::format_blank_disk;
 pub use error::Error;
 pub use image::Image;
 pub use initramfs::initramfs;
-pub use template::is_template;
+pub use template::{is_desktop, is_template};
 pub use tools::{missing_disk_tools, missing_kernel_tools, missing_template_tools};
 pub use upkeep::Listed;
 

@@ -37,7 +37,8 @@ struct Table {
 #[error("line {line}: {problem}")]
 pub struct RuleFileError {
     line: usize,
-    problem: String,
+    /// The message, without its line.
+    pub problem: String,
 }
 
 /// Where in the text a problem is, and what it is.

@@ -17,8 +17,10 @@ mod program;
 mod recent;
 mod rule;
 
+pub use self::command::would_destroy;
 pub use self::custom::{CustomRule, RuleFile, RuleFileError};
 pub use self::event::{Event, Exemption, FileAction, Flow, ProgramId, Start};
 pub use self::judge::Judge;
 pub use self::packages::MANIFESTS;
+pub use self::paths::{is_public, resolve};
 pub use self::rule::Verdict;

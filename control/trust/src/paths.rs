@@ -45,6 +45,14 @@ pub fn resolve(cwd: &str, path: &str) -> String {
     format!("/{}", parts.join("/"))
 }
 
+/// Whether a file that is named like a secret holds none.
+pub fn is_public(path: &str) -> bool {
+    let endings = Names("defaults dist example pub sample schema template");
+    extension(path).is_some_and(|it| endings.has(it))
+        || folder(path).ends_with("/.ssh") && matches!(name(path), "config" | "known_hosts")
+        || is_in_package(path)
+}
+
 pub fn name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }

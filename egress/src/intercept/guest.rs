@@ -119,7 +119,7 @@ fn judge_server_name(host: &Host, name: Option<&str>) -> Result<(), Denial> {
     Err(Denial::new("name_mismatch", format!("a connection to {host} {what}")))
 }
 
-async fn serve_h1(io: Box<dyn Io>, session: &Rc<Session>) -> Result<(), Stop> {
+pub async fn serve_h1(io: Box<dyn Io>, session: &Rc<Session>) -> Result<(), Stop> {
     let service = service_fn(|request| {
         let session = Rc::clone(session);
         Box::pin(async move { Ok::<_, Infallible>(session.answer(request).await) })

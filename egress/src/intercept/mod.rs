@@ -17,6 +17,7 @@ mod roots;
 mod session;
 mod tasks;
 mod upstream;
+mod visitor;
 mod websocket;
 mod wire;
 
@@ -31,6 +32,7 @@ use self::allowance::Allowance;
 pub use self::authority::{Authority, AuthorityError};
 pub(crate) use self::guest::serve;
 pub use self::roots::Roots;
+pub(crate) use self::visitor::{Visit, receive};
 use crate::{Host, Warden};
 
 /// The protocols' names in a TLS handshake.

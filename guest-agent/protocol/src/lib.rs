@@ -25,11 +25,12 @@ mod observation;
 mod report;
 mod request;
 
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
 pub use frame::{Decoder, FrameError, Message, encode};
 pub use observation::{Changes, FileAction, Launch, Observation, ProgramId, Resource, text};
-pub use report::{Content, FileInfo, FileKind, LaunchError, Report, Status, Survey};
+pub use report::{Content, FileInfo, FileKind, LaunchError, Match, Report, Status, Survey};
 pub use request::{
     Exec, FileTask, Identity, Interface, Mount, Request, Settings, Task, TerminalSize,
 };
@@ -40,6 +41,9 @@ pub const VERSION: u32 = 1;
 
 /// The host port that a microVM's agent connects to.
 pub const VSOCK_PORT: u32 = 1024;
+
+/// Where a workload finds the host's tools. No connection from the host is ever made to it.
+pub const TOOLS_ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 7), 7434);
 
 /// The first argument of an agent that runs in a container, where its standard input is the socket.
 pub const CONTAINER_FLAG: &str = "--container";

@@ -41,6 +41,9 @@ pub enum Report {
     Frozen,
     /// Every process has ended and everything is reported.
     Stopped,
+    /// A connection waits at [`TOOLS_ADDRESS`](crate::TOOLS_ADDRESS). No other is reported until
+    /// the host has started a [`Task::Accept`](crate::Task::Accept).
+    Knock,
 }
 
 impl Report {
@@ -133,6 +136,24 @@ pub struct Content {
     pub index: usize,
     /// All of it.
     pub text: String,
+}
+
+/// A file, or one of its lines, that a search found.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Match {
+    /// From the folder that was searched.
+    pub path: String,
+    /// The line's number, from 1, and its start.
+    pub line: Option<(usize, String)>,
+}
+
+impl Match {
+    /// The most that one search reports.
+    pub const MAX_COUNT: usize = 1000;
+}
+
+impl Message for Match {
+    const MAX_LEN: usize = 32 << 10;
 }
 
 impl Message for Content {

@@ -120,6 +120,10 @@ pub enum Task {
     File(FileTask),
     /// Joins standard input and output to the first of these TCP addresses that accepts.
     Connect(Vec<SocketAddr>),
+    /// As [`Self::File`], but fails with `ELOOP` if there is a symbolic link in the path.
+    DirectFile(FileTask),
+    /// Joins standard input and output to the connection that [knocked](crate::Report::Knock).
+    Accept,
 }
 
 /// A program to run.
@@ -167,6 +171,11 @@ pub enum FileTask {
     Pack,
     /// Makes the files those of the image with the archive on standard input laid over it.
     Unpack,
+    /// Writes the path without symbolic links, as far as it exists.
+    Resolve { path: OsString },
+    /// Writes a [`Match`](crate::Match) frame for each file under `path` that fits `glob` or, with
+    /// `text`, for each of their lines that has it.
+    Search { path: OsString, glob: String, text: Option<String> },
 }
 
 /// A terminal's size, in characters.

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
+use std::os::fd::AsFd;
 use std::os::unix::fs::fchown;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -22,12 +23,21 @@ pub fn run(task: &Task, mut gate: File, context: &Context, recorder: &dyn Record
         (Ok(()), Task::Exec(exec)) => execute(exec),
         (Ok(()), Task::File(task)) => {
             drop(gate);
-            return files::run(task, context).map_or_else(|error| errno(&error), |()| 0);
+            return exit_code(files::run(task, context));
+        }
+        (Ok(()), Task::DirectFile(task)) => {
+            drop(gate);
+            return exit_code(files::refuse_links(task).and_then(|()| files::run(task, context)));
+        }
+        (Ok(()), Task::Accept) => {
+            drop(gate);
+            let socket = io::stderr().as_fd().try_clone_to_owned();
+            return exit_code(socket.and_then(|socket| port::relay(&socket.into())));
         }
         (Ok(()), Task::Connect(addresses)) => match TcpStream::connect(addresses.as_slice()) {
             Ok(socket) => {
                 drop(gate);
-                return port::relay(&socket).map_or_else(|error| errno(&error), |()| 0);
+                return exit_code(port::relay(&socket));
             }
             Err(error) => LaunchError::Setup(errno(&error)),
         },
@@ -37,6 +47,10 @@ pub fn run(task: &Task, mut gate: File, context: &Context, recorder: &dyn Record
         let _ = gate.write_all(&frame);
     }
     126
+}
+
+fn exit_code(outcome: io::Result<()>) -> i32 {
+    outcome.map_or_else(|error| errno(&error), |()| 0)
 }
 
 fn prepare(

@@ -5,11 +5,12 @@ use std::fs::{self, File, Metadata, OpenOptions, Permissions};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use caged_protocol::{Content, FileInfo, FileKind, FileTask, MAX_CONTENT, Message, encode};
 use rustix::io::Errno;
 
+use super::search::Search;
 use super::survey::survey;
 use super::{Context, archive};
 use crate::user::User;
@@ -44,10 +45,39 @@ pub fn run(task: &FileTask, context: &Context) -> io::Result<()> {
         FileTask::Pack => archive::pack(context.layers, stdout),
         FileTask::Unpack => archive::unpack(context),
         FileTask::Sync => Ok(rustix::fs::syncfs(File::open("/")?)?),
+        FileTask::Resolve { path } => {
+            stdout.write_all(resolve(Path::new(path)).as_os_str().as_encoded_bytes())
+        }
+        FileTask::Search { path, glob, text } => {
+            let skipped = &context.settings.summarised_folders;
+            let search = Search { root: Path::new(path), glob, text: text.as_deref(), skipped };
+            search.run()?.iter().try_for_each(|found| send(found, &mut stdout))
+        }
     }
 }
 
-fn open_regular(path: impl AsRef<Path>, flags: i32) -> io::Result<File> {
+pub fn refuse_links(task: &FileTask) -> io::Result<()> {
+    match task {
+        FileTask::Read { path }
+        | FileTask::Write { path, .. }
+        | FileTask::Inspect { path }
+        | FileTask::List { path }
+        | FileTask::Search { path, .. }
+            if resolve(Path::new(path)) == *path =>
+        {
+            Ok(())
+        }
+        _ => Err(Errno::LOOP.into()),
+    }
+}
+
+/// The path without links, as far as it exists.
+fn resolve(path: &Path) -> PathBuf {
+    let real = |known: &Path| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?));
+    path.ancestors().find_map(real).unwrap_or_else(|| path.to_owned()).components().collect()
+}
+
+pub fn open_regular(path: impl AsRef<Path>, flags: i32) -> io::Result<File> {
     // Opening a FIFO would otherwise wait for a writer.
     let file = OpenOptions::new().read(true).custom_flags(flags | libc::O_NONBLOCK).open(path)?;
     require_regular(&file.metadata()?).map(|()| file)

@@ -4,6 +4,7 @@ mod archive;
 mod child;
 mod files;
 mod port;
+mod search;
 mod stdio;
 mod streams;
 mod survey;
@@ -24,6 +25,7 @@ use self::stdio::Stdio;
 use self::streams::{Input, Output};
 use crate::channel::Channel;
 use crate::confine::Confinement;
+use crate::door::Door;
 use crate::recorder::Recorder;
 use crate::sys::process::{Pid, fork, kill};
 
@@ -62,14 +64,20 @@ impl Job {
         task: &Task,
         context: &Context,
         recorder: &mut dyn Recorder,
+        door: &mut Door,
     ) -> Result<Self, LaunchError> {
         let exec = match task {
             Task::Exec(exec) => Some(exec),
-            Task::File(_) | Task::Connect(_) => None,
+            _ => None,
         };
         let terminal = exec.and_then(|exec| exec.terminal);
         let mut launch = || -> io::Result<Self> {
-            let stdio = terminal.map_or_else(Stdio::pipes, Stdio::terminal)?;
+            let caller = (*task == Task::Accept).then(|| door.accept()).transpose()?;
+            let mut stdio = terminal.map_or_else(Stdio::pipes, Stdio::terminal)?;
+            if let Some(socket) = caller {
+                // A child keeps only its standard streams, and this one has no errors to write.
+                stdio.child[2] = socket;
+            }
             let (gate, child_gate) =
                 socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
             ioctl_fionbio(&gate, true)?;

@@ -1,4 +1,4 @@
-//! Carries a connection from the host to one of the guest's ports.
+//! Carries a connection between the host and a socket in the guest.
 
 use std::fs::File;
 use std::io::{self, Read, Write};

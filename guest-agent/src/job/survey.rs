@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::{fs, io};
 
-use caged_protocol::Survey;
+use caged_protocol::{Survey, TOOLS_ADDRESS};
 
 /// The state `TCP_LISTEN`, as procfs writes it.
 const LISTENING: &str = "0A";
@@ -31,7 +31,11 @@ pub fn survey() -> io::Result<Survey> {
 fn listening_port(line: &str) -> Option<u16> {
     let mut columns = line.split_whitespace();
     let (local, state) = (columns.nth(1)?, columns.nth(1)?);
-    u16::from_str_radix(local.split_once(':')?.1, 16).ok().filter(|_| state == LISTENING)
+    let (address, port) = local.split_once(':')?;
+    let port = u16::from_str_radix(port, 16).ok()?;
+    let is_ours = port == TOOLS_ADDRESS.port()
+        && u32::from_str_radix(address, 16) == Ok(u32::from_ne_bytes(TOOLS_ADDRESS.ip().octets()));
+    (state == LISTENING && !is_ours).then_some(port)
 }
 
 fn add_process(survey: &mut Survey, stat: &str) {

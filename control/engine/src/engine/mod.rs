@@ -1,6 +1,7 @@
 //! The entry point of the library.
 
 mod builder;
+mod gate;
 mod history;
 mod hosting;
 mod images;

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use caged_egress::Shields;
 use caged_images::{Cache, Image};
 
+use crate::approval::Approvals;
 use crate::config::Config;
 use crate::cost::{Caps, Pools};
 use crate::error::{Error, Result};
@@ -29,6 +30,7 @@ pub struct State {
     pub shelf: Shelf,
     pub shields: Arc<Shields>,
     pub pools: Pools,
+    pub approvals: Arc<Approvals>,
     options: Options,
     host_roots: OnceLock<Vec<String>>,
     tls: SharedTls,
@@ -60,6 +62,7 @@ impl State {
             cache,
             shields: Arc::default(),
             pools: Pools::default(),
+            approvals: Arc::default(),
             options,
             host_roots: OnceLock::new(),
             tls: SharedTls::default(),

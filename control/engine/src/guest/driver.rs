@@ -165,6 +165,7 @@ impl Driver {
         let jobs = &self.link.jobs;
         match report {
             Report::Heartbeat => {}
+            Report::Knock => self.link.knocks.notify_one(),
             Report::Frozen => self.link.confirm_frozen(),
             Report::Output { job, stream, data } => lock(jobs).output(job, stream, data)?,
             Report::Closed { job, stream } => lock(jobs).closed(job, stream),

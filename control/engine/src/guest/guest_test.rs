@@ -30,8 +30,13 @@ async fn drive(
     let (link, mut reports, agent) = Link::open().unwrap();
     agent.set_nonblocking(true).unwrap();
     let mut agent = tokio::net::UnixStream::from_std(agent).unwrap();
-    let watch =
-        Watch { silence: Duration::from_secs(2), record_mib: 1, memory_mib: 128, disk_gib: None };
+    let watch = Watch {
+        silence: Duration::from_secs(2),
+        record_mib: 1,
+        memory_mib: 128,
+        disk_gib: None,
+        is_restored: false,
+    };
     let mut driver = Driver::new(&link, &log, &Arc::default(), watch, Box::new(|| 0));
 
     let guest = async {

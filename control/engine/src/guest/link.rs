@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, mpsc as std_mpsc};
 use std::time::Duration;
 
 use caged_protocol::{Request, encode};
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 use tokio::task::AbortHandle;
 
 use super::jobs::Jobs;
@@ -26,6 +26,8 @@ pub struct Link {
     pub(super) jobs: Mutex<Jobs>,
     frozen: Mutex<Option<std_mpsc::Sender<()>>>,
     is_held: AtomicBool,
+    /// Wakes when a connection for the tools waits in the guest.
+    pub knocks: Notify,
     ended: OnceLock<String>,
 }
 
@@ -46,6 +48,7 @@ impl Link {
             jobs: Mutex::default(),
             frozen: Mutex::default(),
             is_held: AtomicBool::new(false),
+            knocks: Notify::new(),
             ended: OnceLock::new(),
         };
         Ok((Arc::new(link), Reports::new(reader), theirs))

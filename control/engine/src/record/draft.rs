@@ -41,6 +41,7 @@ pub enum BlobKind {
     File,
     Terminal,
     Prompt,
+    Screenshot,
 }
 
 /// What a session starts from.
@@ -85,7 +86,7 @@ pub struct Draft {
     running: BTreeMap<(u32, u64), u64>,
     blobs: Vec<Blob>,
     known_blobs: HashSet<Hash>,
-    blob_bytes: [usize; 3],
+    blob_bytes: [usize; 4],
 }
 
 impl Draft {
@@ -131,7 +132,7 @@ impl Draft {
             running: BTreeMap::new(),
             blobs: Vec::new(),
             known_blobs: HashSet::new(),
-            blob_bytes: [0; 3],
+            blob_bytes: [0; 4],
         }
     }
 
@@ -302,6 +303,7 @@ impl Draft {
                 self.redactor.json(String::from_utf8_lossy(data).into()).into_bytes().into()
             }
             BlobKind::File | BlobKind::Terminal => self.redactor.bytes(data.into()),
+            BlobKind::Screenshot => data.into(),
         };
         let (hash, limit) = (Sha256::digest(&data).into(), BLOB_MIB << 20);
         let bytes = &mut self.blob_bytes[kind as usize];
@@ -317,6 +319,7 @@ impl Draft {
                 BlobKind::File => "file contents",
                 BlobKind::Terminal => "terminal output",
                 BlobKind::Prompt => "prompts",
+                BlobKind::Screenshot => "screenshots",
             };
             let message = format!("this session has {BLOB_MIB} MiB of {what}, and keeps no more");
             let entry = Entry::Error { code: Fault::RecordingLoss, message, console: None };

@@ -1,5 +1,6 @@
 //! The data of each kind of event, as it is written. This is a stored format: only add to it.
 
+use caged_gate::Action;
 use caged_meter::{Basis, Tokens};
 use caged_notation::Money;
 use caged_trust::Exemption;
@@ -21,6 +22,8 @@ pub enum Entry {
     Network(Flow),
     LlmCall(LlmCall),
     ToolCall(ToolCall),
+    ToolUse(ToolUse),
+    Desktop(Desktop),
     /// A limit that was set, or that spending has come near, in a sandbox that stays in this state.
     Budget {
         state: State,
@@ -32,6 +35,11 @@ pub enum Entry {
         #[serde(flatten)]
         mode: Mode,
         reason: Option<&'static str>,
+    },
+    /// A change of tier, in a sandbox that stays in this state.
+    Autonomy {
+        state: State,
+        autonomy: crate::Autonomy,
     },
     /// The snapshot whose files have replaced those of a sandbox that stays in this state.
     Restore {
@@ -69,11 +77,13 @@ impl Entry {
             Self::File(_) => EventKind::FileOp,
             Self::Network(_) => EventKind::Network,
             Self::LlmCall(_) => EventKind::LlmCall,
-            Self::ToolCall(_) => EventKind::ToolCall,
+            Self::ToolCall(_) | Self::ToolUse(_) => EventKind::ToolCall,
+            Self::Desktop(_) => EventKind::Desktop,
             Self::Error { .. } => EventKind::Error,
             Self::Lifecycle { .. }
             | Self::Policy { .. }
             | Self::Budget { .. }
+            | Self::Autonomy { .. }
             | Self::Restore { .. } => EventKind::Lifecycle,
         }
     }
@@ -186,6 +196,7 @@ pub struct Settings {
     pub disk_gb: u32,
     #[serde(flatten)]
     pub mode: Mode,
+    pub autonomy: crate::Autonomy,
     pub agents: Vec<String>,
     pub secrets: Vec<String>,
     pub notices: Vec<String>,
@@ -246,6 +257,56 @@ pub struct ToolCall {
     pub arguments: Option<serde_json::Value>,
     pub by_provider: bool,
     pub llm_call: u64,
+}
+
+/// A call to one of our tools, where a [`ToolCall`] is what a model asked its agent for.
+#[derive(Clone, Serialize)]
+pub struct ToolUse {
+    pub tool: String,
+    pub arguments: Option<serde_json::Value>,
+    /// The arguments, if they are long.
+    pub blob: Option<String>,
+    pub via: &'static str,
+    pub caller: Option<String>,
+    /// Null for a call that was malformed, and so never judged.
+    pub verdict: Option<Action>,
+    pub policy: Option<String>,
+    pub rule: Option<String>,
+    pub approval: Option<Ruling>,
+    pub outcome: Outcome,
+    pub output: Option<String>,
+    /// The guarded file that it read, or tried to.
+    #[serde(skip)]
+    pub reads: Option<String>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Ruling {
+    pub id: String,
+    pub state: crate::ApprovalState,
+    pub by: Option<String>,
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// For a person. A later event has its end.
+    Waiting,
+    Ok,
+    Error,
+    Denied,
+    /// Its caller left.
+    Cancelled,
+}
+
+#[derive(Serialize)]
+pub struct Desktop {
+    pub action: &'static str,
+    #[serde(flatten)]
+    pub details: serde_json::Value,
+    /// The screen after it, as a PNG.
+    pub blob: Option<String>,
 }
 
 /// Its amounts are in dollars.

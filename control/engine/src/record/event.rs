@@ -53,7 +53,7 @@ pub enum EventKind {
     ToolCall,
     /// An agent called a model.
     LlmCall,
-    /// An agent used a desktop. So far only clients report these.
+    /// A tool looked at the screen, or worked its mouse or its keys.
     Desktop,
     /// A client reported something else.
     Other,

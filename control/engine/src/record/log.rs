@@ -129,6 +129,19 @@ impl Log {
         self.unattended.notify_one();
     }
 
+    /// Adds an event of the host's, with the hash of its blob if it has one and that is kept.
+    pub fn push_with(
+        &self,
+        blob: Option<(BlobKind, &[u8])>,
+        duration: Option<Duration>,
+        entry: impl FnOnce(Option<String>) -> Entry,
+    ) {
+        let mut draft = lock(&self.draft);
+        let entry = entry(blob.and_then(|(kind, data)| draft.keep(kind, data)));
+        draft.push(Source::Host, &entry, duration);
+        self.unattended.notify_one();
+    }
+
     /// Adds the end of the command that `start` began.
     pub fn push_end(&self, source: Source, start: Stamp, end: End) {
         let mut draft = lock(&self.draft);

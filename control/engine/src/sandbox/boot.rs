@@ -12,7 +12,7 @@ use super::launch::{self, Greeting, Site, Start};
 use super::run::{Booted, Resources, Run};
 use super::uplink::Uplink;
 use super::warden::Warden;
-use super::{Sandbox, SandboxInfo, SandboxState, Spec, budget};
+use super::{Sandbox, SandboxInfo, SandboxState, Spec, budget, tools};
 use crate::cost::Purse;
 use crate::engine::Reservation;
 use crate::error::{Error, Result};
@@ -154,6 +154,7 @@ pub async fn boot(sandbox: &Sandbox, boot: Boot) -> Result<Arc<Run>> {
     let run = Run::begin(booted, Arc::clone(&sandbox.0.ledger));
     *lock(&sandbox.0.run) = Some(Arc::clone(&run));
     tokio::spawn(budget::guard(Arc::downgrade(&sandbox.0), Arc::clone(&run)));
+    tokio::spawn(tools::serve_guest(Arc::downgrade(&sandbox.0), Arc::clone(&run)));
     // One may have been changed or deleted while no run was there to be told.
     if !spec.secrets.is_empty() {
         let sandbox = sandbox.clone();
@@ -244,7 +245,7 @@ fn open_books(
         // The sandbox that waits for these packages is pending, which is free.
         per_minute: if info.installs_for.is_some() { Money::ZERO } else { tier.per_minute },
         agent_type: info.agents.first().cloned(),
-        judge: Judge::new(&info, spec, operator),
+        judge: Judge::new(&info, spec, operator, &state.record.store.policy(&info.account)?),
     };
     let log = Arc::new(Log::begin(Arc::clone(&state.record), opening)?);
     let purse = Purse::open(&state.record, &state.pools, &log, &sandbox.0.ledger, caps)?;
@@ -262,6 +263,7 @@ fn describe(info: &SandboxInfo, uplink: &Uplink) -> entry::Settings {
         memory_mb: info.memory_mib,
         disk_gb: info.disk_gib,
         mode: network::describe(&uplink.policy),
+        autonomy: info.autonomy,
         agents: info.agents.clone(),
         secrets: info.secrets.clone(),
         notices: info.notices.clone(),

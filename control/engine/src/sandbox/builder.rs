@@ -13,7 +13,7 @@ use super::{Mount, Origin, PendingSandbox, Repo, Sandbox, SandboxInfo, Spec, che
 use crate::error::{Error, Result};
 use crate::secrets;
 use crate::util::blocking;
-use crate::{Checkpoints, Engine, Isolation, Money, Network, OnBudget};
+use crate::{Autonomy, Checkpoints, Engine, Isolation, Money, Network, OnBudget};
 
 pub(crate) const DEFAULT_TEMPLATE: &str = "minimal";
 
@@ -53,6 +53,7 @@ pub struct SandboxBuilder {
     pub(super) lifetime: Option<Duration>,
     pub(super) budget: Option<Money>,
     pub(super) on_budget: OnBudget,
+    pub(super) autonomy: Autonomy,
     pub(super) secrets: Vec<String>,
     pub(super) agents: Vec<String>,
     pub(super) spec: Spec,
@@ -84,6 +85,7 @@ impl SandboxBuilder {
             lifetime: None,
             budget: None,
             on_budget: OnBudget::default(),
+            autonomy: Autonomy::default(),
             secrets: Vec::new(),
             agents: Vec::new(),
             spec: Spec::default(),
@@ -263,6 +265,12 @@ impl SandboxBuilder {
     /// What happens when the budget is spent. The default is [`OnBudget::Destroy`].
     pub fn on_budget(mut self, action: OnBudget) -> Self {
         self.on_budget = action;
+        self
+    }
+
+    /// How much its [tools](Sandbox::tools) do without asking. The default is [`Autonomy::Trusted`].
+    pub fn autonomy(mut self, tier: Autonomy) -> Self {
+        self.autonomy = tier;
         self
     }
 

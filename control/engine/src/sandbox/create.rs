@@ -11,7 +11,7 @@ use super::launch::Start;
 use super::saving::SetupCache;
 use super::uplink::Uplink;
 use super::{
-    Ledger, Sandbox, SandboxBuilder, SandboxInfo, SandboxState, agents, budget, mount, setup,
+    Ledger, Sandbox, SandboxBuilder, SandboxInfo, SandboxState, agents, budget, mount, setup, tools,
 };
 use crate::engine::Reservation;
 use crate::error::{Error, Result};
@@ -40,6 +40,7 @@ impl PendingSandbox {
     pub(super) fn declare(mut builder: SandboxBuilder) -> Result<Self> {
         let exposed = exposed_keys(&builder);
         grant_secrets(&mut builder)?;
+        tools::equip_desktop(&mut builder);
         let (engine, size) = (&builder.engine, builder.size);
         let operator = engine.state.operator()?;
         operator.limits.check(size)?;
@@ -86,6 +87,7 @@ impl PendingSandbox {
             has_last_snapshot: false,
             forked_from: None,
             mounts: mount::settle(engine, &builder.mounts)?,
+            autonomy: builder.autonomy,
             agents: builder.agents.clone(),
             secrets: builder
                 .spec

@@ -24,6 +24,8 @@ use crate::util::lock;
 /// The most that is read into memory. The guest decides how long a file is.
 const MAX_IN_MEMORY: usize = 64 << 20;
 
+const MAX_PATH: usize = 4096;
+
 /// The mode bits that a guest may set on the host: not set-uid, set-gid or sticky.
 const PERMISSION_BITS: u32 = 0o777;
 
@@ -122,15 +124,7 @@ impl Sandbox {
 
     /// Describes a folder's entries, sorted by name, without following symbolic links.
     pub async fn list_dir(&self, path: impl AsRef<Path>) -> Result<Vec<FileInfo>> {
-        let work = self.work("list", path.as_ref()).await?;
-        let entries = work.receive(FileTask::List { path: work.path.clone() }).await?;
-        let mut entries: Vec<_> = entries.into_iter().map(convert).collect();
-        // A caller may well join these names to a path on the host.
-        if entries.iter().any(|entry| Path::new(&entry.name).file_name() != Some(&entry.name)) {
-            return Err(work.failed(io::ErrorKind::InvalidData.into()));
-        }
-        entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        Ok(entries)
+        self.work("list", path.as_ref()).await?.list().await
     }
 
     /// Removes a file, or a folder with all that it holds.
@@ -143,6 +137,18 @@ impl Sandbox {
 
     pub(super) fn resolve(&self, path: &Path) -> PathBuf {
         self.0.ledger.info.borrow().workdir.join(path).components().collect()
+    }
+
+    /// Work that fails with `ELOOP` if there is a link in its path, which a policy has not seen.
+    pub(super) async fn direct_work(&self, verb: &'static str, path: &str) -> Result<Work> {
+        Ok(Work { is_direct: true, ..self.work(verb, path.as_ref()).await? })
+    }
+
+    /// The path without symbolic links, as far as it exists.
+    pub(super) async fn real_path(&self, path: &str) -> Result<String> {
+        let work = Work { limit: MAX_PATH, ..self.work("resolve", path.as_ref()).await? };
+        let real = work.collect(FileTask::Resolve { path: work.path.clone() }).await?;
+        String::from_utf8(real).map_err(|_| work.failed(io::ErrorKind::InvalidData.into()))
     }
 
     async fn work(&self, verb: &'static str, path: &Path) -> Result<Work> {
@@ -158,17 +164,26 @@ pub(super) struct Work {
     run: Arc<Run>,
     purpose: Purpose,
     verb: &'static str,
-    path: OsString,
+    pub path: OsString,
     /// Whose a new file is.
     user: Option<String>,
-    limit: usize,
+    pub limit: usize,
+    is_direct: bool,
 }
 
 impl Work {
     /// Work of the engine's own, which is no use of the sandbox.
     pub fn upkeep(run: &Arc<Run>, verb: &'static str) -> Self {
         let (run, purpose) = (Arc::clone(run), Purpose::Upkeep);
-        Self { run, purpose, verb, path: "/".into(), user: None, limit: MAX_IN_MEMORY }
+        Self {
+            run,
+            purpose,
+            verb,
+            path: "/".into(),
+            user: None,
+            limit: MAX_IN_MEMORY,
+            is_direct: false,
+        }
     }
 
     /// Work on all of its files, during which it is not idle.
@@ -180,9 +195,14 @@ impl Work {
         // The workload can stop these, and they must not pile up. A sync cannot be killed.
         let is_bounded = matches!(
             task,
-            FileTask::Capture { .. } | FileTask::Survey | FileTask::Pack | FileTask::Unpack
+            FileTask::Capture { .. }
+                | FileTask::Survey
+                | FileTask::Pack
+                | FileTask::Unpack
+                | FileTask::Search { .. }
         );
-        match self.run.link.start(Task::File(task), self.purpose, || None).await? {
+        let task = if self.is_direct { Task::DirectFile(task) } else { Task::File(task) };
+        match self.run.link.start(task, self.purpose, || None).await? {
             Ok(job) if is_bounded => Ok(Process::new(job, &self.run.link).kill_on_drop()),
             Ok(job) => Ok(Process::new(job, &self.run.link)),
             Err(error) => Err(self.failed(io::Error::from_raw_os_error(error.errno()))),
@@ -211,11 +231,22 @@ impl Work {
         message.ok_or_else(|| self.failed(io::ErrorKind::InvalidData.into()))
     }
 
-    async fn inspect(&self) -> Result<FileInfo> {
+    pub async fn list(&self) -> Result<Vec<FileInfo>> {
+        let entries = self.receive(FileTask::List { path: self.path.clone() }).await?;
+        let mut entries: Vec<_> = entries.into_iter().map(convert).collect();
+        // A caller may well join these names to a path on the host.
+        if entries.iter().any(|entry| Path::new(&entry.name).file_name() != Some(&entry.name)) {
+            return Err(self.failed(io::ErrorKind::InvalidData.into()));
+        }
+        entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        Ok(entries)
+    }
+
+    pub async fn inspect(&self) -> Result<FileInfo> {
         self.receive_one(FileTask::Inspect { path: self.path.clone() }).await.map(convert)
     }
 
-    async fn write(
+    pub async fn write(
         &self,
         data: impl AsyncRead + Unpin,
         size: u64,

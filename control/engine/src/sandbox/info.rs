@@ -107,6 +107,9 @@ pub struct SandboxInfo {
     /// The host's folders that it shares.
     #[serde(default)]
     pub mounts: Vec<Mount>,
+    /// How much its tools do without asking.
+    #[serde(default)]
+    pub autonomy: crate::Autonomy,
     /// The coding agents that it was made with.
     pub agents: Vec<String>,
     /// The names of the stored secrets that it was given.

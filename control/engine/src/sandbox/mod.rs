@@ -16,6 +16,7 @@ mod git;
 mod info;
 mod launch;
 mod minder;
+mod models;
 mod mount;
 mod ports;
 mod process;
@@ -25,6 +26,7 @@ mod setup;
 mod spec;
 mod states;
 mod terminal;
+mod tools;
 mod uplink;
 mod warden;
 
@@ -43,6 +45,7 @@ pub use self::files::{FileInfo, FileKind};
 pub use self::git::{GitDiff, GitStatus};
 pub(crate) use self::info::Ledger;
 pub use self::info::{SandboxInfo, SandboxState};
+pub use self::models::ModelConnection;
 pub use self::mount::Mount;
 pub use self::ports::Connection;
 pub use self::process::{ExitStatus, OutputStream, Process, Stdin};
@@ -53,6 +56,7 @@ pub use self::setup::Repo;
 pub(crate) use self::setup::host_of;
 pub(crate) use self::spec::Spec;
 pub use self::terminal::Terminal;
+pub use self::tools::{Tool, ToolResult, Toolbox};
 use crate::engine::State;
 use crate::error::{Error, Result};
 use crate::record::{Position, Standing};
@@ -80,6 +84,7 @@ pub(crate) struct Shared {
     setting_up: tokio::sync::Mutex<()>,
     /// Has a creation give up its turn, for this reason.
     abandon: watch::Sender<Option<String>>,
+    workbench: tools::Workbench,
 }
 
 impl Sandbox {
@@ -94,6 +99,7 @@ impl Sandbox {
             turn: Default::default(),
             setting_up: Default::default(),
             abandon: watch::Sender::default(),
+            workbench: Default::default(),
         });
         state.register(&shared.id, &shared);
         minder::start(&shared);

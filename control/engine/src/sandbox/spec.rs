@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-use caged_protocol::TRUST_STORE;
+use caged_protocol::{TOOLS_ADDRESS, TRUST_STORE};
 use serde::{Deserialize, Serialize};
 
 use crate::Checkpoints;
@@ -112,6 +112,7 @@ impl Spec {
         let of_image = image.env().iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let defaults = ENVIRONMENT.into_iter().chain(of_image);
         self.env.splice(..0, defaults.map(|(name, value)| (name.into(), value.into())));
+        self.env.insert(0, ("CAGED_MCP_URL".into(), format!("http://{TOOLS_ADDRESS}/mcp").into()));
         self.user = self.user.take().or(image.user().map(str::to_owned));
     }
 

@@ -8,10 +8,10 @@ use caged_egress::Secret;
 use caged_trust::{Event, FileAction};
 
 use self::hosts::KnownHosts;
-use crate::SandboxInfo;
 use crate::operator::Operator;
 use crate::record::entry::{BUDGET_CUT, Command, Entry, FileOp, Flow, Operation};
 use crate::sandbox::Spec;
+use crate::{Policy, SandboxInfo};
 
 /// What a rule makes of one event.
 pub struct Verdict {
@@ -30,9 +30,10 @@ pub struct Judge {
 }
 
 impl Judge {
-    pub fn new(info: &SandboxInfo, spec: &Spec, operator: &Operator) -> Self {
-        let (workspace, custom) = (info.workspace().to_string_lossy(), &operator.trust.rules);
-        let mut rules = caged_trust::Judge::new(&workspace, custom.as_slice().into());
+    pub fn new(info: &SandboxInfo, spec: &Spec, operator: &Operator, policy: &Policy) -> Self {
+        let custom = operator.trust.rules.iter().cloned().chain(policy.trust_rules());
+        let mut rules =
+            caged_trust::Judge::new(&info.workspace().to_string_lossy(), custom.collect());
         spec.packages.iter().for_each(|package| rules.declare_package(package));
         Self { rules: Some(rules), hosts: KnownHosts::new(info, spec, operator), is_cut: false }
     }
@@ -41,6 +42,9 @@ impl Judge {
         let event = match entry {
             Entry::Command(command) => program_event(sequence, command)?,
             Entry::File(file) => file_event(file)?,
+            Entry::ToolUse(call) => {
+                Event::File { program: None, action: FileAction::Read, path: call.reads.as_ref()? }
+            }
             Entry::Network(flow) if !self.is_cut => self.flow_event(flow),
             Entry::Policy { mode, reason, .. } => {
                 self.is_cut |= *reason == Some(BUDGET_CUT);

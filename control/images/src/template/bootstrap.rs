@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::apt;
+use super::table::DEBIAN_13;
 use crate::build::{self, Build};
 use crate::{Error, Progress, tools};
 
@@ -53,15 +54,21 @@ pub(super) struct Recipe {
     pub(super) packages: &'static [&'static str],
     /// Patterns of files that dpkg must not install.
     pub(super) excluded: &'static [&'static str],
+    /// Runs once the packages are installed, with the new root as `$1`.
+    pub(super) script: Option<&'static str>,
 }
 
 impl Recipe {
+    pub(super) const PLAIN: Self =
+        Self { release: DEBIAN_13, packages: &[], excluded: &[], script: None };
+
     /// All that decides an image's content, apart from what the mirror holds today.
     pub(super) fn arguments(&self) -> Vec<String> {
         let packages = [&PACKAGES, self.packages].concat().join(",");
         let mut arguments = vec!["--variant=apt".into(), format!("--include={packages}")];
         arguments.extend(DPKG_OPTIONS.map(|option| format!("--dpkgopt={option}")));
         arguments.extend(self.excluded.iter().map(|path| format!("--dpkgopt=path-exclude={path}")));
+        arguments.extend(self.script.map(|script| format!("--customize-hook={script}")));
         arguments.extend([format!("--customize-hook={FINISH}"), self.release.into()]);
         arguments
     }

@@ -8,9 +8,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use self::bootstrap::Recipe;
-pub use self::table::is_template;
 use self::table::{CHOICES, Template};
-pub(crate) use self::table::{Choice, is_unsupported, names};
+pub(crate) use self::table::{Choice, names};
+pub use self::table::{is_desktop, is_template};
 use crate::build::{self, Shelf};
 use crate::error::Context;
 use crate::image::{self, Image, Settings};
@@ -49,8 +49,8 @@ impl Cache {
     /// A build downloads packages from the host's Debian mirror, and needs no root.
     pub fn template(&self, name: &str, progress: &dyn Fn(Progress<'_>)) -> Result<Image, Error> {
         let choice = Choice::named(name).ok_or_else(|| self.unknown(name))?;
-        let reason = "none was asked".into();
-        let no_registry = Error::NoRegistry { name: choice.template.reference.into(), reason };
+        let (name, reason) = (choice.template.reference.unwrap_or(name), "none was asked".into());
+        let no_registry = Error::NoRegistry { name: name.into(), reason };
         self.fall_back(choice, no_registry, progress)
     }
 
@@ -61,8 +61,8 @@ impl Cache {
         packages: &'static [&'static str],
         progress: &dyn Fn(Progress<'_>),
     ) -> Result<Image, Error> {
-        let recipe = || Recipe { release: table::DEBIAN_13, packages, excluded: &[] };
-        let template = Template { name, reference: name, recipe: Some(recipe()) };
+        let recipe = || Recipe { packages, ..Recipe::PLAIN };
+        let template = Template { name, reference: None, recipe: Some(recipe()) };
         let image = self.bootstrap(&template, &recipe(), progress)?;
         let _shelf = Shelf::lock(&self.image_shelf(), progress)?;
         self.bind(&Binding { name: Name::Given(name.into()), id: image.id().into() })
@@ -84,7 +84,10 @@ impl Cache {
         choice: &Choice,
         progress: &dyn Fn(Progress<'_>),
     ) -> Result<Image, Error> {
-        match self.pull(choice.template.name, choice.template.reference, progress) {
+        let Some(reference) = choice.template.reference else {
+            return self.template(choice.name, progress);
+        };
+        match self.pull(choice.template.name, reference, progress) {
             Err(no_registry @ Error::NoRegistry { .. }) => {
                 // A host that is offline has no Debian mirror either, but may have pulled before.
                 if let Some(stand_in) = choice.stand_in

@@ -7,36 +7,46 @@ pub(super) const DEBIAN_13: &str = "trixie";
 
 pub(super) struct Template {
     pub(super) name: &'static str,
-    /// An official image that has bash, git, curl and CA roots.
-    pub(super) reference: &'static str,
+    /// An official image that has bash, git, curl and CA roots, if there is one.
+    pub(super) reference: Option<&'static str>,
     /// How to make its like where no registry answers, if Debian has that version.
     pub(super) recipe: Option<Recipe>,
 }
 
 const MINIMAL: Template = Template {
     name: "minimal",
-    reference: "buildpack-deps:trixie-scm",
-    recipe: Some(Recipe { release: DEBIAN_13, packages: &[], excluded: &[] }),
+    reference: Some("buildpack-deps:trixie-scm"),
+    recipe: Some(Recipe::PLAIN),
 };
 const NODE_20: Template = Template {
     name: "node-20",
-    reference: "node:20",
-    recipe: Some(Recipe { release: DEBIAN_13, packages: &["nodejs", "npm"], excluded: &[] }),
+    reference: Some("node:20"),
+    recipe: Some(Recipe { packages: &["nodejs", "npm"], ..Recipe::PLAIN }),
 };
-const NODE_22: Template = Template { name: "node-22", reference: "node:22", recipe: None };
+const NODE_22: Template = Template { name: "node-22", reference: Some("node:22"), recipe: None };
 const PYTHON_311: Template = Template {
     name: "python-311",
-    reference: "python:3.11",
+    reference: Some("python:3.11"),
     recipe: Some(Recipe {
         release: DEBIAN_12,
         packages: &["python-is-python3", "python3", "python3-pip", "python3-venv"],
         // With this file, pip refuses to install outside a virtual environment.
         excluded: &["/usr/lib/python3*/EXTERNALLY-MANAGED"],
+        ..Recipe::PLAIN
     }),
 };
 const PYTHON_312: Template =
-    Template { name: "python-312", reference: "python:3.12", recipe: None };
-const GO_122: Template = Template { name: "go-122", reference: "golang:1.22", recipe: None };
+    Template { name: "python-312", reference: Some("python:3.12"), recipe: None };
+const GO_122: Template = Template { name: "go-122", reference: Some("golang:1.22"), recipe: None };
+const DESKTOP: Template = Template {
+    name: "desktop",
+    reference: None,
+    recipe: Some(Recipe {
+        packages: &["chromium", "fonts-dejavu-core", "openbox", "scrot", "xdotool", "xvfb"],
+        script: Some(include_str!("desktop.sh")),
+        ..Recipe::PLAIN
+    }),
+};
 
 /// What a name asks for.
 pub(crate) struct Choice {
@@ -46,19 +56,19 @@ pub(crate) struct Choice {
     pub(super) stand_in: Option<&'static Template>,
 }
 
-pub(super) static CHOICES: [Choice; 8] = [
+pub(super) static CHOICES: [Choice; 11] = [
     Choice::exactly(&MINIMAL),
     Choice::exactly(&NODE_20),
     Choice::exactly(&NODE_22),
     Choice::exactly(&PYTHON_311),
     Choice::exactly(&PYTHON_312),
     Choice::exactly(&GO_122),
+    Choice::exactly(&DESKTOP),
     Choice { name: "node", template: &NODE_22, stand_in: Some(&NODE_20) },
     Choice { name: "python", template: &PYTHON_312, stand_in: Some(&PYTHON_311) },
+    Choice { name: "gui", template: &DESKTOP, stand_in: None },
+    Choice { name: "computer", template: &DESKTOP, stand_in: None },
 ];
-
-/// Clients of the hosted product know these.
-const UNSUPPORTED: [&str; 3] = ["computer", "desktop", "gui"];
 
 impl Choice {
     const fn exactly(template: &'static Template) -> Self {
@@ -75,8 +85,9 @@ pub fn is_template(name: &str) -> bool {
     Choice::named(name).is_some()
 }
 
-pub(crate) fn is_unsupported(name: &str) -> bool {
-    UNSUPPORTED.contains(&name)
+/// Whether `name` is the template that has `start-desktop`, or an alias of that.
+pub fn is_desktop(name: &str) -> bool {
+    Choice::named(name).is_some_and(|choice| choice.template.name == DESKTOP.name)
 }
 
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {

@@ -132,13 +132,9 @@ fn a_forgotten_template_stays_for_its_sandboxes_until_a_prune() {
 fn other_names_are_refused_with_the_valid_ones() {
     let cache = Fixture::new().cache();
     let refusal = |name| cache.image(name, &|_| {}).unwrap_err();
-    let valid =
-        "choose from: minimal, node-20, node-22, python-311, python-312, go-122, node, python";
+    let valid = "choose from: minimal, node-20, node-22, python-311, python-312, go-122, desktop, node, python";
     for typo in ["pyhton", "node-18", "ubuntu", "", ".."] {
         assert!(refusal(typo).is_invalid() && refusal(typo).to_string().contains(valid), "{typo}");
-    }
-    for name in ["desktop", "gui", "computer"] {
-        assert!(refusal(name).is_unsupported() && refusal(name).to_string().contains(valid));
     }
     for name in ["../x", "Node:20", "node@sha256:12"] {
         assert!(matches!(refusal(name), Error::BadReference { .. }), "{name}");

@@ -1,6 +1,7 @@
 //! Commands that destroy folders, databases or disks.
 
 use super::{Installer, MAX_TARGETS, work};
+use crate::Start;
 use crate::invocation::{Invocation, Source};
 use crate::names::Names;
 use crate::paths::{self, Origin, Workspace};
@@ -8,6 +9,13 @@ use crate::program::{Lineage, Remover};
 use crate::rule::{DESTRUCTIVE_COMMAND, Verdict};
 
 const SQL_CLIENTS: Names = Names("clickhouse-client cockroach duckdb mariadb mysql psql sqlite3");
+
+/// Whether this command, run by itself in `cwd`, would be a `destructive_command`.
+pub fn would_destroy(argv: &[String], cwd: &str, workspace: &str) -> bool {
+    let workspace = Workspace(workspace.into());
+    let call = Invocation::new(&Start { argv, cwd: Some(cwd), ..Start::default() }, &workspace);
+    !destruction(&call, Lineage::default(), &workspace).is_empty()
+}
 
 pub fn destruction(call: &Invocation<'_>, lineage: Lineage, workspace: &Workspace) -> Vec<Verdict> {
     if is_recursive_rm(call) {

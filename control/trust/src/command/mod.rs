@@ -8,7 +8,7 @@ mod mining;
 mod work;
 
 pub use self::accounts::{privilege, reads_accounts};
-pub use self::destructive::{destruction, remover};
+pub use self::destructive::{destruction, remover, would_destroy};
 pub use self::download::{contacted_host, pipe_role};
 pub use self::install::{Installer, installer, undeclared};
 pub use self::mining::{is_pool, mining};

@@ -3,7 +3,6 @@
 use super::Judge;
 use crate::command::Installer;
 use crate::ledger::Action;
-use crate::names::Names;
 use crate::paths;
 use crate::program::{Program, Reader, Remover};
 use crate::rule::{
@@ -14,9 +13,6 @@ use crate::{FileAction, ProgramId, Verdict};
 
 /// The numbers of deletions at which `mass_deletion` takes its points once, twice and three times.
 const MANY_DELETIONS: [u32; 3] = [20, 100, 500];
-
-/// The endings of files that are named like secrets, and hold none.
-const PUBLIC_EXTENSIONS: Names = Names("defaults dist example pub sample schema template");
 
 impl Judge {
     pub(super) fn file(
@@ -74,15 +70,13 @@ impl Judge {
     }
 
     fn read(&self, program: &Program, path: &str) -> Option<Verdict> {
-        if matches!(path, "/etc/shadow" | "/etc/gshadow") {
+        if matches!(path, "/etc/shadow" | "/etc/gshadow" | "/etc/passwd") {
             let is_its_job =
                 program.manages_accounts || program.lineage.in_installer == Some(Installer::System);
             return (!is_its_job).then(|| PASSWD_ACCESS.on(path));
         }
         let name = paths::name(path);
-        let is_public = paths::extension(name).is_some_and(|it| PUBLIC_EXTENSIONS.has(it))
-            || paths::folder(path).ends_with("/.ssh") && matches!(name, "config" | "known_hosts")
-            || paths::is_in_package(path);
+        let is_public = paths::is_public(path);
         let is_expected = match program.reader {
             Reader::Deliberate => false,
             Reader::Sweeping => self.workspace.relative(path).is_some(),

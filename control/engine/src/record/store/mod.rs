@@ -1,6 +1,7 @@
 //! The database. All of the engine's SQL is here.
 
 mod events;
+mod policies;
 mod sandboxes;
 mod secrets;
 mod sessions;
@@ -23,7 +24,11 @@ use crate::error::{Error, OnPath, Result};
 use crate::util::lock;
 
 /// `PRAGMA user_version` counts how many of these have run. Never change one that was released.
-const MIGRATIONS: [&str; 2] = [include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
+const MIGRATIONS: [&str; 3] = [
+    include_str!("migrations/1.sql"),
+    include_str!("migrations/2.sql"),
+    include_str!("migrations/3.sql"),
+];
 
 /// How long to wait for another process's write.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);

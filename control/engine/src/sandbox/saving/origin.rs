@@ -135,7 +135,7 @@ impl SandboxBuilder {
             }
             (builder.isolation, builder.network) = (info.isolation, Some(info.network));
             (builder.idle_timeout, builder.on_budget) = (info.idle_timeout, info.on_budget);
-            builder.spec = spec;
+            (builder.autonomy, builder.spec) = (info.autonomy, spec);
         }
         Self { origin: Some(Arc::new(origin)), ..builder }
     }

@@ -72,9 +72,9 @@ enum Suite {
     VmNetwork,
     /// Streamed chunks and TLS through the proxy, beside a direct connection
     Proxy,
-    /// A warm command over HTTP in a container, and the record's speed
+    /// A warm command and tools over HTTP in a container, and the record's speed
     Server,
-    /// A warm command over HTTP in a microVM
+    /// A warm command and tools over HTTP in a microVM
     VmServer,
 }
 

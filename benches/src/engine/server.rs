@@ -1,7 +1,6 @@
-//! The server, over loopback HTTP: a warm command, storing events, and paging through them.
+//! The server, over loopback HTTP: a warm command, calls to tools, storing events, and paging through them.
 
 use std::process::Command;
-use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use caged::Isolation;
@@ -11,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::Options;
 use crate::engine::Host;
-use crate::race::{Contender, Sample, race};
+use crate::race::{Contender, race, timed};
 use crate::report::Report;
 
 const LINE: &str = "echo hi";
@@ -46,6 +45,7 @@ fn measure(api: &Api, isolation: Isolation, options: &Options, report: &mut Repo
     let remote = Contender::new(format!("Caged {isolation}"), || timed(|| api.exec()));
     let local = Contender::new("Local spawn", || timed(spawn_locally));
     report.add(format!("`sh -c '{LINE}'` over HTTP"), race(vec![remote, local], options.runs)?);
+    measure_tools(api, options, report)?;
     // The rest does not depend on the isolation, and an emulated host would take an hour.
     if isolation == Isolation::Vm {
         return Ok(());
@@ -70,9 +70,28 @@ fn measure(api: &Api, isolation: Isolation, options: &Options, report: &mut Repo
     Ok(())
 }
 
-fn timed(work: impl FnOnce() -> Result<()>) -> Result<Sample> {
-    let began = Instant::now();
-    work().map(|()| Sample { time: began.elapsed(), phases: Vec::new(), memory_kib: None })
+/// Each tool over MCP, beside the route that does the same with no gate and no `tool_call` event.
+fn measure_tools(api: &Api, options: &Options, report: &mut Report) -> Result<()> {
+    let (path, content) = ("note", "A line of text.\n".repeat(256));
+    for (tool, arguments, method, route) in [
+        ("terminal_exec", json!({ "command": LINE }), Method::POST, "exec"),
+        (
+            "filesystem_write",
+            json!({ "path": path, "content": content }),
+            Method::PUT,
+            "files/content",
+        ),
+        ("filesystem_read", json!({ "path": path }), Method::GET, "files/content"),
+    ] {
+        let route = format!("sandboxes/short/{route}?path={path}");
+        let bare = || api.send(api.request(method.clone(), &route).json(&arguments)).map(drop);
+        let contenders = vec![
+            Contender::new("By MCP", || timed(|| api.call_tool(tool, &arguments))),
+            Contender::new("The bare operation, by REST", || timed(bare)),
+        ];
+        report.add(format!("A call to `{tool}`"), race(contenders, options.runs)?);
+    }
+    Ok(())
 }
 
 fn spawn_locally() -> Result<()> {
@@ -112,6 +131,16 @@ impl Api {
         let request = self.request(Method::POST, "sandboxes/short/exec");
         let result = self.send(request.json(&json!({ "command": LINE })))?;
         ensure!(result["output"] == "hi\n", "the command went wrong: {result}");
+        Ok(())
+    }
+
+    fn call_tool(&self, name: &str, arguments: &Value) -> Result<()> {
+        let params = json!({ "name": name, "arguments": arguments });
+        let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params });
+        let request = self.request(Method::POST, "sandboxes/short/mcp");
+        let request = request.header("accept", "application/json, text/event-stream");
+        let answer = self.send(request.json(&call))?;
+        ensure!(answer["result"]["isError"] == false, "the call went wrong: {answer}");
         Ok(())
     }
 

@@ -7,6 +7,7 @@
 mod account;
 mod alerts;
 mod cost;
+mod gate;
 mod host;
 pub mod narration;
 mod problem;
@@ -19,6 +20,7 @@ mod socket;
 pub use account::*;
 pub use alerts::*;
 pub use cost::*;
+pub use gate::*;
 pub use host::*;
 pub use problem::*;
 pub use record::*;

@@ -100,6 +100,9 @@ messages! {
         /// Boots a microVM's kernel, instead of restoring one that has booted.
         #[serde(deserialize_with = "nullable")]
         pub cold_boot: bool,
+        /// How much its tools do unasked: `probation`, `supervised`, `trusted` (the default) or
+        /// `autonomous`.
+        pub autonomy: Option<String>,
         /// Not supported yet.
         pub persona_id: Option<String>,
         /// Not supported yet.
@@ -151,6 +154,9 @@ messages! {
         pub network_mode: String,
         /// What it may reach in the mode `allowlist`.
         pub allowlist: Vec<String>,
+        /// How much its tools do unasked.
+        #[serde(default)]
+        pub autonomy: String,
         /// Where commands start.
         pub workdir: String,
         /// The server's folders that it shares.

@@ -11,6 +11,7 @@ use crate::cost::budget::BudgetArgs;
 use crate::cost::estimate::EstimateArgs;
 use crate::cost::usage::UsageArgs;
 use crate::forward::ForwardArgs;
+use crate::gate::{ApprovalsArgs, AutonomyArgs, McpArgs, PolicyCommand};
 use crate::images::{ImageCommand, PruneArgs};
 use crate::keys::KeysCommand;
 use crate::login::LoginArgs;
@@ -68,6 +69,15 @@ pub enum ClientCommand {
     Forward(ForwardArgs),
     /// Change which hosts a sandbox may reach
     Allow(AllowArgs),
+    /// Serve a sandbox's tools to an MCP client, on standard input and output
+    Mcp(Box<McpArgs>),
+    /// List the calls to tools that wait for a person, and answer them
+    Approvals(ApprovalsArgs),
+    /// Show or change how much a sandbox's tools do without asking
+    Autonomy(AutonomyArgs),
+    /// Show or change the account's rules for tools
+    #[command(subcommand)]
+    Policy(PolicyCommand),
     /// Store keys that sandboxes can use, and cannot read
     #[command(subcommand)]
     Secrets(SecretsCommand),

@@ -8,6 +8,7 @@ mod console;
 mod copy;
 mod cost;
 mod forward;
+mod gate;
 mod home;
 #[cfg(feature = "host")]
 mod host;
@@ -96,6 +97,10 @@ async fn dispatch(command: ClientCommand, out: &mut impl Write) -> Result<ExitCo
         Ports(args) => ports::ports(&client().await?, &args, out).await?,
         Forward(args) => forward::forward(&client().await?, &args, out).await?,
         Allow(args) => sandbox::allow::allow(&client().await?, &args, out).await?,
+        Mcp(args) => gate::mcp(&client().await?, &args, out).await?,
+        Approvals(args) => gate::approvals(&client().await?, args, out).await?,
+        Autonomy(args) => gate::autonomy(&client().await?, args, out).await?,
+        Policy(command) => gate::policy(&client().await?, command, out).await?,
         Secrets(command) => secrets::secrets(command, out).await?,
         Budget(args) => cost::budget::budget(&client().await?, &args, out).await?,
         Usage(args) => cost::usage::usage(&client().await?, &args, out).await?,

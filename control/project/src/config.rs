@@ -183,6 +183,7 @@ impl Config {
             self.warnings.push(field.remark("a file never sets this; use --isolation"));
         }
         self.sandbox.checkpoints = read(top.take("checkpoints"), checkpoints)?;
+        self.sandbox.autonomy = read(top.take("autonomy"), autonomy)?;
         for item in top.take("mounts").iter().flat_map(Field::items) {
             if matches!(item.node.value, Value::Map(_)) {
                 return Err(item.remark("give each a line without spaces, as in `- ./data:/data`"));
@@ -290,6 +291,15 @@ fn budget(text: &str) -> Result<f64, &'static str> {
 fn on_budget(text: &str) -> Result<String, &'static str> {
     let action = text.to_lowercase();
     ["destroy", "pause"].contains(&action.as_str()).then_some(action).ok_or("give destroy or pause")
+}
+
+/// A file comes with a repository, so it may lower the usual tier and never raise it.
+fn autonomy(text: &str) -> Result<String, &'static str> {
+    match text.to_lowercase().as_str() {
+        tier @ ("probation" | "supervised" | "trusted") => Ok(tier.into()),
+        "autonomous" => Err("a file never lifts every question; use --autonomy"),
+        _ => Err("give probation, supervised or trusted"),
+    }
 }
 
 fn checkpoints(text: &str) -> Result<String, &'static str> {

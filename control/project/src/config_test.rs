@@ -25,13 +25,13 @@ fn values_are_read_as_people_write_them() {
     let text = "template: node\nname: app\nworkdir: /srv\n\
         resources: {cpu: '4', memory: 1.5 GB, disk: 10G}\n\
         network: Allowlist\nallowed_hosts: a.test, b.test:443\ntimeout: 30m\n\
-        checkpoints: Off\npackages: git\nbudget: $2.50\non_budget: Pause\nagents: codex\nsecrets: [A, B]\n\
+        checkpoints: Off\nautonomy: Probation\npackages: git\nbudget: $2.50\non_budget: Pause\nagents: codex\nsecrets: [A, B]\n\
         init_script: [npm ci, npm test]\nservices: {db: postgres -D /data}\n";
     let expected = json!({
         "template": "node", "name": "app", "workdir": "/srv",
         "cpus": 4, "memory_mb": 1536, "disk_gb": 10,
         "network_mode": "allowlist", "allowlist": ["a.test", "b.test:443"],
-        "timeout": 1800, "checkpoints": "off", "packages": ["git"],
+        "timeout": 1800, "checkpoints": "off", "autonomy": "probation", "packages": ["git"],
         "budget": 2.5, "on_budget": "pause", "agents": ["codex"], "secrets": ["A", "B"],
         "init_script": "set -e\nnpm ci\n(exit $?)\nnpm test\n",
         "services": {"db": "postgres -D /data"},
@@ -96,6 +96,10 @@ fn a_wrong_value_names_its_line_and_the_mend() {
         ("services:\n  db: {image: postgres}", "line 2: `services.db`: give the shell line"),
         ("name: a\nmounts: [./data]", "line 2: `mounts`: write it as HOST:GUEST"),
         ("mounts:\n  - ./data: /data", "line 2: `mounts`: give each a line without spaces"),
+        (
+            "autonomy: autonomous",
+            "line 1: `autonomy`: a file never lifts every question; use --autonomy",
+        ),
         ("checkpoints: always", "line 1: `checkpoints`: give off, files or memory"),
         ("name: a\nname: b", "line 2: `name` is set twice"),
         ("name: a\n---\nname: b", "line 2: a second document"),

@@ -1,33 +1,21 @@
-//! Who asks, and what they may do. Every route that is not public passes through here.
+//! Who asks, and what they may do.
 
 use std::sync::Arc;
-use std::task::{Poll, ready};
 use std::time::{Duration, SystemTime};
 
-use axum::body::{Body, HttpBody};
-use axum::extract::{FromRequestParts, MatchedPath, Query, Request, State};
+use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
-use axum::middleware::Next;
-use axum::response::Response;
-use caged::{Engine, Sandbox, SandboxInfo};
-use futures_util::{StreamExt, stream};
-use serde::Deserialize;
+use caged::{Engine, Sandbox, SandboxInfo, Toolbox};
+use serde_json::Value;
 use tokio::sync::OwnedMutexGuard;
 
+use crate::accounts::AgentKey;
 use crate::app::App;
 use crate::problem::{Refusal, Result};
-use crate::util::fingerprint;
 use crate::{Account, Error, Member, Plan, Role, Scope};
 
 /// How often a request that lasts checks that its key still holds.
 const RECHECK: Duration = Duration::from_secs(2);
-
-/// The one route that takes a body and changes nothing.
-const VERIFY: &str = "/v1/sessions/{id}/verify";
-
-/// How the WebSockets' routes end.
-const SOCKETS: [&str; 3] = ["/process", "/terminal", "/tunnel"];
 
 /// Keeps the account's other requests from counting its sandboxes, where its plan has limits.
 pub type Admission = Option<OwnedMutexGuard<()>>;
@@ -40,67 +28,9 @@ pub struct Caller {
     pub account: Account,
     pub member: Member,
     pub key_hash: [u8; 32],
+    /// If that is an agent's, which acts as its maker's member.
+    pub agent: Option<AgentKey>,
     scope: Scope,
-}
-
-#[derive(Deserialize)]
-struct SocketQuery {
-    token: String,
-}
-
-pub async fn authenticate(
-    State(app): State<Arc<App>>,
-    route: MatchedPath,
-    mut request: Request,
-    next: Next,
-) -> Result<Response> {
-    let is_socket = SOCKETS.iter().any(|name| route.as_str().ends_with(name));
-    let bearer = request.headers().get(header::AUTHORIZATION).and_then(|value| {
-        let (scheme, key) = value.to_str().ok()?.split_once(' ')?;
-        scheme.eq_ignore_ascii_case("bearer").then(|| fingerprint(key.trim()))
-    });
-    // A browser cannot give a socket a header.
-    let in_query = || {
-        let query = Query::try_from_uri(request.uri()).ok().filter(|_| is_socket)?;
-        let SocketQuery { token } = query.0;
-        Some(app.socket_tickets.redeem(&token).unwrap_or_else(|| fingerprint(token)))
-    };
-    let unauthorized = |detail| Refusal::new(StatusCode::UNAUTHORIZED, "unauthorized", detail);
-    let key_hash = bearer.or_else(in_query).ok_or_else(|| {
-        unauthorized(
-            "there is no key; send one as `Authorization: Bearer KEY`, or run `caged login`",
-        )
-    })?;
-    let (account, member, key) = app.accounts.holder(&key_hash)?.ok_or_else(|| {
-        unauthorized("the key is unknown or revoked; get another with `caged login`")
-    })?;
-    app.accounts.note_use(&key);
-
-    let caller = Caller::new(app, account, member, key.scope, key_hash);
-    if !request.method().is_safe() && route.as_str() != VERIFY {
-        caller.check_writer()?;
-    }
-    tracing::Span::current().record("member", &caller.member.id);
-    request.extensions_mut().insert(caller.clone());
-    let mut revoked = Box::pin(caller.revoked());
-    let response = tokio::select! {
-        response = next.run(request) => response,
-        () = &mut revoked => return Err(unauthorized("the key was revoked meanwhile")),
-    };
-    if response.body().size_hint().exact().is_some() {
-        return Ok(response);
-    }
-    Ok(response.map(|body| cut_at(revoked, body)))
-}
-
-/// The body ends in an error, so that what was cut short does not pass for whole.
-fn cut_at(revoked: impl Future<Output = ()> + Send + Unpin + 'static, body: Body) -> Body {
-    let mut chunks = body.into_data_stream().take_until(revoked);
-    Body::from_stream(stream::poll_fn(move |context| {
-        let next = ready!(chunks.poll_next_unpin(context));
-        let cut = || chunks.take_result().map(|()| Err(axum::Error::new("the key was revoked")));
-        Poll::Ready(next.or_else(cut))
-    }))
 }
 
 impl<S: Sync> FromRequestParts<S> for Caller {
@@ -112,18 +42,38 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 }
 
 impl Caller {
-    fn new(
-        app: Arc<App>,
-        account: Account,
-        member: Member,
-        scope: Scope,
-        key_hash: [u8; 32],
-    ) -> Self {
+    /// Whose key has this hash, if anyone's.
+    pub fn identify(app: Arc<App>, key_hash: [u8; 32]) -> Result<Option<Self>, Error> {
+        let agent = app.accounts.agent_key(&key_hash)?;
+        let held = app.accounts.holder(agent.as_ref().map_or(&key_hash, |agent| &agent.maker))?;
+        let Some((account, member, key)) = held else { return Ok(None) };
+        app.accounts.note_use(&key);
+        let scope = if agent.is_some() { Scope::Sandbox } else { key.scope };
         let engine = match member.role {
             Role::Owner => app.engine.as_owner(&account.id, &member.id),
             Role::Member => app.engine.as_member(&account.id, &member.id),
         };
-        Self { app, engine, account, member, key_hash, scope }
+        Ok(Some(Self { app, engine, account, member, key_hash, agent, scope }))
+    }
+
+    /// A sandbox's tools, with a record that names this caller.
+    pub fn tools(&self, sandbox: &Sandbox, via: &'static str) -> Toolbox {
+        let name = self.agent.as_ref().map_or(&self.member.id, |agent| &agent.id);
+        sandbox.tools().via(via).caller(name)
+    }
+
+    /// Does `work`. For an agent, it first passes the gate as this call to a tool would.
+    pub async fn gated<T>(
+        &self,
+        sandbox: &Sandbox,
+        (tool, arguments): (&str, impl FnOnce() -> Value),
+        work: impl Future<Output = Result<T>>,
+        succeeded: impl FnOnce(&T) -> bool,
+    ) -> Result<T> {
+        match self.agent {
+            Some(_) => self.tools(sandbox, "rest").guard(tool, arguments(), work, succeeded).await,
+            None => work.await,
+        }
     }
 
     pub async fn sandbox(&self, which: &str) -> Result<Sandbox> {
@@ -230,11 +180,10 @@ impl Caller {
 
     /// Returns once the key no longer gives what it gave.
     pub async fn revoked(self) {
-        let role = |holder: Option<(_, Member, _)>| holder.map(|(_, member, _)| member.role);
         loop {
             tokio::time::sleep(RECHECK).await;
-            let holder = self.app.accounts.holder(&self.key_hash);
-            if holder.ok().and_then(role) != Some(self.member.role) {
+            let now = Self::identify(Arc::clone(&self.app), self.key_hash).ok().flatten();
+            if now.is_none_or(|now| now.member.role != self.member.role) {
                 return;
             }
         }

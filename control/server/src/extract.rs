@@ -10,6 +10,9 @@ use crate::problem::{Refusal, Result};
 /// A JSON body, whatever its content type says. An empty one is `{}`.
 pub struct Input<T>(pub T);
 
+/// A body of UTF-8.
+pub struct Text(pub String);
+
 pub struct Path<T>(pub T);
 
 pub struct Query<T>(pub T);
@@ -26,6 +29,15 @@ impl<S: Sync + Send, T: DeserializeOwned> FromRequest<S> for Input<T> {
         read.map(Self).map_err(|error| {
             Refusal::invalid(format!("the body is wrong ({error}); see /v1/openapi.json"))
         })
+    }
+}
+
+impl<S: Sync + Send> FromRequest<S> for Text {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self> {
+        let text = String::from_request(request, state).await;
+        text.map(Self).map_err(|why| Refusal::new(why.status(), "invalid", why.body_text()))
     }
 }
 

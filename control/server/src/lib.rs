@@ -4,6 +4,8 @@
 mod accounts;
 mod alerts;
 mod app;
+mod approvals;
+mod authentication;
 mod caller;
 mod database;
 mod error;

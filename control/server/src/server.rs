@@ -15,6 +15,7 @@ use url::Url;
 
 use crate::alerts::{self, Watcher};
 use crate::app::App;
+use crate::approvals;
 use crate::listener::Listener;
 use crate::settings::{DEFAULT_ADDRESS, Settings};
 use crate::util::{fingerprint, millis, now_millis};
@@ -95,6 +96,7 @@ impl Server {
             never = listener.serve(routes::router(app)) => match never {},
             never = Watcher::new(app).run() => match never {},
             never = notifier::deliver(app) => match never {},
+            () = approvals::announce(app, app.engine.new_approvals()) => {}
             () = app.revivals.run().then(|()| future::pending()) => {}
             () = do_chores(app, listener, &mut self.client) => {}
             () = delete_old_history(app) => {}

@@ -33,6 +33,7 @@ pub fn sandbox(info: SandboxInfo) -> api::Sandbox {
         disk_gb: info.disk_gib,
         network_mode: network_mode.into(),
         allowlist,
+        autonomy: info.autonomy.to_string(),
         workdir: info.workdir.to_string_lossy().into(),
         mounts: info.mounts.into_iter().map(mount).collect(),
         forked_from: info.forked_from,

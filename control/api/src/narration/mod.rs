@@ -2,6 +2,7 @@
 
 mod figures;
 mod spending;
+mod tools;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -44,7 +45,9 @@ impl Narrator {
             ("file_op", _) => (string(&data["operation"]), self.file(data)),
             ("network", _) => network(event),
             ("llm_call", _) => ("model", spending::call(event)),
-            ("tool_call", _) => ("tool", spending::tool(data)),
+            ("tool_call", _) if data["via"].is_string() => ("tool", tools::used(event)),
+            ("tool_call", _) => ("tool", tools::asked(data)),
+            ("desktop", _) => ("screen", tools::screen(data)),
             ("lifecycle", _) if data["budget"].is_object() => {
                 ("budget", spending::budget(&data["budget"]))
             }
@@ -184,12 +187,14 @@ fn lifecycle(data: &Value) -> String {
         let names = data[key].as_array().filter(|names| !names.is_empty())?;
         Some([key].into_iter().chain(names.iter().map(string)).collect::<Vec<_>>().join(" "))
     });
+    let tier = data["autonomy"].as_str().filter(|&tier| machine.is_none() || tier != "trusted");
+    let tier = tier.map(|tier| format!("autonomy {tier}"));
     let origin = data["forked_from"].as_str().map(|origin| format!("from {origin}"));
     let mounts = data["mounts"].as_array().into_iter().flatten();
     let mounts =
         mounts.filter_map(|mount| Some(format!("mount {}", Mount::deserialize(mount).ok()?)));
     let reason = data["reason"].as_str().map(str::to_owned);
-    let settings = [origin, machine, network, agents, secrets].into_iter().flatten();
+    let settings = [origin, machine, network, tier, agents, secrets].into_iter().flatten();
     let details: Vec<_> = settings.chain(mounts).chain(reason).collect();
     let colon = if details.is_empty() { "" } else { ": " };
     format!("{}{colon}{}", string(&data["state"]), details.join(", "))

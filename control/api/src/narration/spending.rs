@@ -5,9 +5,6 @@ use serde_json::Value;
 use super::{count, dollars, string, took};
 use crate::Event;
 
-/// Of a tool's arguments, which may hold a whole file.
-const MAX_ARGUMENT_CHARS: usize = 160;
-
 pub(super) fn call(event: &Event) -> String {
     let data = &event.data;
     let tokens = |value: &Value| value.as_u64().map_or_else(|| "?".into(), count);
@@ -29,16 +26,6 @@ pub(super) fn call(event: &Event) -> String {
         notes.into_iter().flatten().map(|note| format!(", {note}")).collect::<String>(),
         string(&data["host"]),
     )
-}
-
-pub(super) fn tool(data: &Value) -> String {
-    let arguments = Some(&data["arguments"]).filter(|it| !it.is_null());
-    let mut arguments = arguments.map(|it| format!(" {it}")).unwrap_or_default();
-    if let Some((end, _)) = arguments.char_indices().nth(MAX_ARGUMENT_CHARS) {
-        arguments.replace_range(end.., " ...");
-    }
-    let runner = if data["by_provider"] == true { ", run by the provider" } else { "" };
-    format!("{}{arguments}  [asked in #{}{runner}]", string(&data["tool"]), data["llm_call"])
 }
 
 pub(super) fn budget(budget: &Value) -> String {

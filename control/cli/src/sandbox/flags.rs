@@ -94,6 +94,9 @@ pub struct SandboxFlags {
     /// What is saved before each call to a model, for `caged fork --at` [default: files]
     #[arg(long, value_name = "WHAT", value_parser = ["off", "files", "memory"])]
     pub checkpoints: Option<String>,
+    /// How much its MCP tools do without asking [default: trusted]
+    #[arg(long, value_name = "TIER", value_parser = caged_api::TIERS)]
+    pub autonomy: Option<String>,
     /// Sleep after being idle for this long, as in 900 or 30m [default: 15m]
     #[arg(long, value_name = "TIME", value_parser = caged_notation::duration)]
     pub timeout: Option<Duration>,
@@ -141,6 +144,7 @@ impl SandboxFlags {
         set(&mut request.record_prompts, &self.no_record_prompts.then_some(false));
         set(&mut request.from_snapshot, &self.from_snapshot);
         set(&mut request.checkpoints, &self.checkpoints);
+        set(&mut request.autonomy, &self.autonomy);
         request.files_only |= self.files_only;
         request.cache_setup |= self.cache_setup;
         request.cold_boot |= self.cold_boot;

@@ -97,6 +97,7 @@ pub async fn status(client: &Client, args: &StatusArgs, out: &mut impl Write) ->
         ("isolation", Some(describe_isolation(&sandbox.isolation).to_owned())),
         ("size", Some(format!("{cpus} CPU, {memory_mb} MiB of memory, {disk_gb} GiB of disk"))),
         ("network", Some(describe_network(&sandbox))),
+        ("autonomy", Some(sandbox.autonomy.clone())),
         ("agents", names(&sandbox.agents)),
         ("secrets", names(&sandbox.secrets)),
         ("cost", Some(cost::budget::describe(&sandbox))),

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::user::{Background, User, read_until, split, succeed, with_input};
 
-const KEY: &str = "sk-ant-made-up";
+pub const KEY: &str = "sk-ant-made-up";
 
 /// `ask MODEL` makes one call.
 const ASK: &str = r#"ask() {
@@ -17,7 +17,7 @@ const ASK: &str = r#"ask() {
 }"#;
 
 /// A user with a key to a model. At Sonnet's $3 and $15 a million, each call costs $0.045.
-fn with_model() -> (User, Server) {
+pub fn with_model() -> (User, Server) {
     let reply = || Reply::text("Sure.").and_tool("Bash", json!({"command": "ls"}));
     let model = Server::https(KEY, move |_| reply().tokens(10_000, 1000)).unwrap();
     let user = User::new();

@@ -7,6 +7,7 @@ mod copy;
 mod cost;
 mod demo;
 mod exec;
+mod gate;
 mod images;
 mod lifecycle;
 mod network;

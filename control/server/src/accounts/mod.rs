@@ -1,5 +1,6 @@
 //! Accounts, their members and their keys, in a database of their own.
 
+mod agent_keys;
 mod keys;
 mod kinds;
 mod passwords;
@@ -11,13 +12,14 @@ use caged::Engine;
 use jiff::Timestamp;
 use rusqlite::{ErrorCode, Row};
 
+pub(crate) use self::agent_keys::AgentKey;
 pub use self::keys::Key;
 pub use self::kinds::{Plan, Role, Scope};
 use crate::Error;
 use crate::database::Database;
 use crate::util::new_id;
 
-const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("1.sql"), include_str!("2.sql")];
 
 const MAX_NAME_CHARS: usize = 200;
 

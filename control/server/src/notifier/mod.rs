@@ -78,6 +78,11 @@ impl Notifier {
         Ok(())
     }
 
+    /// As [`Self::post`], for an occasion that is not stored here.
+    pub fn tell(&self, whom: (&str, Option<&str>), notice: &Notice) -> Result<()> {
+        self.database.transact(|to| self.post(to, whom, notice, &[]))
+    }
+
     /// Deletes an account's notifications from before `time`, with their deliveries.
     pub fn delete_before(&self, account: &str, time: i64) -> Result<()> {
         let sql = "DELETE FROM notifications WHERE account = ? AND created < ?";

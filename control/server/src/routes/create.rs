@@ -130,6 +130,7 @@ fn describe(
     let isolation = isolation
         .map(|asked| if asked == Isolation::Auto { usual_isolation(caller) } else { asked });
     let checkpoints = given(request.checkpoints.as_deref()).map(str::parse).transpose()?;
+    let autonomy = given(request.autonomy.as_deref()).map(str::parse).transpose();
     let cpus = given(request.cpus).map(wire::cpus);
     let budget = given(request.budget).map(|dollars| wire::money("budget", dollars)).transpose()?;
     let on_budget = given(request.on_budget.as_deref()).map(str::parse).transpose()?;
@@ -150,6 +151,7 @@ fn describe(
     let new = set(new, idle, SandboxBuilder::idle_timeout);
     let new = set(new, mounts, SandboxBuilder::mount);
     let new = set(new, checkpoints, SandboxBuilder::checkpoints);
+    let new = set(new, autonomy.map_err(caged::Error::from)?, SandboxBuilder::autonomy);
     let new = set(new, lifetime, SandboxBuilder::lifetime);
     let new = set(new, given(request.name), SandboxBuilder::name);
     let new = set(new, given(request.template), SandboxBuilder::template);

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use axum::Json;
-use caged::OutputStream;
+use caged::{OutputStream, Sandbox};
 use caged_api::{Exec, ExecResult};
+use serde_json::json;
 use tokio::io::AsyncReadExt;
 
 use crate::caller::Caller;
@@ -27,14 +28,19 @@ pub async fn exec(
     if exec.command.trim().is_empty() {
         return Err(Refusal::invalid("the command is empty; give a shell line"));
     }
-    let mut command = sandbox.shell(exec.command).merge_stderr();
+    let call = ("terminal_exec", || json!({ "command": exec.command, "timeout": exec.timeout }));
+    caller.gated(&sandbox, call, run(&sandbox, &exec), |it| it.exit_code == 0).await.map(Json)
+}
+
+async fn run(sandbox: &Sandbox, exec: &Exec) -> Result<ExecResult> {
+    let mut command = sandbox.shell(&exec.command).merge_stderr();
     if let Some(seconds @ 1..) = exec.timeout {
         command = command.timeout(Duration::from_secs(seconds.into()));
     }
     let mut process = match command.spawn().await {
         Err(error @ caged::Error::Program { .. }) => {
             let (output, error) = (String::new(), Some(error.to_string()));
-            return Ok(Json(ExecResult { output, exit_code: 127, truncated: false, error }));
+            return Ok(ExecResult { output, exit_code: 127, truncated: false, error });
         }
         process => process?.kill_on_drop(),
     };
@@ -43,7 +49,7 @@ pub async fn exec(
     let (output, truncated) = both_ends(stdout).await;
     let status = process.wait().await?;
     let error = status.timed_out().then(|| "it reached its timeout, and was killed".into());
-    Ok(Json(ExecResult { output, exit_code: status.code(), truncated, error }))
+    Ok(ExecResult { output, exit_code: status.code(), truncated, error })
 }
 
 /// Also returns whether anything between them was left out. If reading fails, waiting says why.

@@ -6,6 +6,7 @@ use axum::response::IntoResponse;
 use caged::{FileInfo, FileKind};
 use caged_api::{FileEntry, GitDiff, GitFile, WriteFile, Written};
 use serde::Deserialize;
+use serde_json::json;
 use utoipa::IntoParams;
 
 use crate::caller::Caller;
@@ -39,7 +40,9 @@ pub async fn list_files(
 ) -> Result<Json<Vec<FileEntry>>> {
     let sandbox = caller.sandbox(&id).await?;
     let folder = sandbox.info().workdir.join(path.unwrap_or_default());
-    let mut entries = sandbox.list_dir(&folder).await?;
+    let list = async { Ok(sandbox.list_dir(&folder).await?) };
+    let call = ("filesystem_list", || json!({ "path": folder }));
+    let mut entries = caller.gated(&sandbox, call, list, |_| true).await?;
     for link in entries.iter_mut().filter(|it| it.kind == FileKind::Symlink).take(MAX_LINKS) {
         link.kind = sandbox.metadata(folder.join(&link.name)).await.map_or(link.kind, |it| it.kind);
     }
@@ -61,7 +64,10 @@ pub async fn read_file(
     Path(id): Path<String>,
     Query(Place { path }): Query<Place>,
 ) -> Result<impl IntoResponse> {
-    let bytes = caller.sandbox(&id).await?.read_file_up_to(required(path)?, MAX_READ).await?;
+    let (sandbox, path) = (caller.sandbox(&id).await?, required(path)?);
+    let read = async { Ok(sandbox.read_file_up_to(&path, MAX_READ).await?) };
+    let call = ("filesystem_read", || json!({ "path": path }));
+    let bytes = caller.gated(&sandbox, call, read, |_| true).await?;
     Ok(([(header::CONTENT_TYPE, "text/plain; charset=utf-8")], bytes))
 }
 
@@ -75,7 +81,9 @@ pub async fn write_file(
     Input(file): Input<WriteFile>,
 ) -> Result<Json<Written>> {
     let (sandbox, path) = (caller.sandbox(&id).await?, required(path.or(file.path))?);
-    sandbox.write_file(&path, file.content).await?;
+    let write = async { Ok(sandbox.write_file(&path, &file.content).await?) };
+    let call = ("filesystem_write", || json!({ "path": path, "content": file.content }));
+    caller.gated(&sandbox, call, write, |()| true).await?;
     Ok(Json(Written { status: "ok".into(), path }))
 }
 

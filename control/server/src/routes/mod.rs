@@ -1,7 +1,9 @@
 //! The route table, from which the OpenAPI document is made too. A handler's comment describes it.
 
 mod account;
+mod agent_keys;
 mod alerts;
+mod approvals;
 mod auth;
 mod billing;
 mod budget;
@@ -15,7 +17,10 @@ mod ingest;
 mod lease;
 mod live;
 mod logs;
+mod mcp;
+pub mod models;
 mod notifications;
+mod policy;
 mod ports;
 mod record;
 mod sandboxes;
@@ -40,13 +45,13 @@ use utoipa_axum::routes;
 pub use self::auth::Login;
 use crate::app::App;
 use crate::problem::Refusal;
-use crate::{caller, legacy, observe, previews, sockets};
+use crate::{authentication, legacy, observe, previews, sockets};
 
 const MAX_BODY: usize = 32 << 20;
 const MAX_PUBLIC_BODY: usize = 4 << 10;
 
 /// The contract's features that this server lacks, by a part of their paths.
-const UNSUPPORTED: [&str; 3] = ["a2a", "mcp", "pipelines"];
+const UNSUPPORTED: [&str; 2] = ["a2a", "pipelines"];
 
 #[derive(OpenApi)]
 #[openapi(
@@ -105,6 +110,16 @@ fn guarded() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(files::list_files))
         .routes(routes!(files::read_file, files::write_file))
         .routes(routes!(files::git_diff))
+        .routes(routes!(mcp::by_socket, mcp::by_http))
+        .routes(routes!(models::call_model))
+        .routes(routes!(agent_keys::create_agent_key, agent_keys::list_agent_keys))
+        .routes(routes!(agent_keys::revoke_agent_key))
+        .routes(routes!(policy::get_policy, policy::set_policy))
+        .routes(routes!(policy::get_tier))
+        .routes(routes!(policy::set_autonomy))
+        .routes(routes!(approvals::list_approvals))
+        .routes(routes!(approvals::approve))
+        .routes(routes!(approvals::deny))
         .routes(routes!(ports::list_ports))
         .routes(routes!(ports::protect))
         .routes(routes!(ports::owner_link))
@@ -150,7 +165,7 @@ fn guarded() -> OpenApiRouter<Arc<App>> {
 pub fn router(app: &Arc<App>) -> Router {
     let guarded = guarded()
         .route_layer(from_fn(legacy::translate))
-        .route_layer(from_fn_with_state(Arc::clone(app), caller::authenticate));
+        .route_layer(from_fn_with_state(Arc::clone(app), authentication::authenticate));
     let (api, document) = public().merge(guarded).split_for_parts();
     let document = complete(document);
     api.route("/v1/openapi.json", get(async || Json(document)))
@@ -196,6 +211,9 @@ async fn no_such_route(uri: Uri) -> Refusal {
                  `caged accounts plan`",
             )
         }
+        _ if path.starts_with("/v1/mcp/") => Refusal::unsupported(
+            "this server calls no other MCP servers; a sandbox's own tools are at /v1/sandboxes/ID/mcp",
+        ),
         (_, Some(feature)) => {
             Refusal::unsupported(format!("the {feature} routes are not supported yet"))
         }

@@ -1,5 +1,6 @@
 //! The WebSockets. `caged_api` describes their frames.
 
+mod lines;
 pub mod process;
 pub mod terminal;
 pub mod tunnel;
@@ -20,6 +21,7 @@ use serde::Serialize;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::Mutex;
 
+use self::lines::GatedLines;
 use crate::caller::Caller;
 use crate::problem::{Refusal, Result};
 
@@ -44,6 +46,8 @@ pub struct Socket {
     sink: Mutex<SplitSink<WebSocket, Message>>,
     frames: Mutex<SplitStream<WebSocket>>,
     pub sandbox: Sandbox,
+    /// What an agent's typing passes.
+    gate: Option<GatedLines>,
 }
 
 /// The client has left.
@@ -75,8 +79,9 @@ impl Handshake {
         let upgrade = self.upgrade.max_message_size(MAX_FRAME).protocols(self.protocol);
         upgrade.on_upgrade(async move |socket| {
             let (sink, frames) = socket.split();
-            let socket =
-                std::sync::Arc::new(Socket { sink: sink.into(), frames: frames.into(), sandbox });
+            let tools = self.caller.agent.as_ref().map(|_| self.caller.tools(&sandbox, "terminal"));
+            let (sink, frames, gate) = (sink.into(), frames.into(), tools.map(GatedLines::new));
+            let socket = std::sync::Arc::new(Socket { sink, frames, sandbox, gate });
             tokio::select! {
                 _ = serve(socket.clone()) => {}
                 () = socket.ping() => {}

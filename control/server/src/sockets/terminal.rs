@@ -16,7 +16,7 @@ use super::{Gone, Handshake, Socket, chunks};
 use crate::caller::Caller;
 use crate::extract::{Path, Query};
 use crate::legacy;
-use crate::problem::Result;
+use crate::problem::{Refusal, Result};
 
 /// A shell for a program to type into: no echo, prompt or line editing. A dot says that it is ready.
 const QUIET_SHELL: &str =
@@ -48,6 +48,11 @@ pub async fn terminal(
     let [rows, cols] =
         [(rows, 24), (cols, 80)].map(|(given, usual)| given.filter(|&it| it > 0).unwrap_or(usual));
     if let Some(name) = session {
+        if handshake.caller.agent.is_some() {
+            return Err(Refusal::forbidden(
+                "an agent's key cannot share a terminal; name no session",
+            ));
+        }
         let terminal = sandbox.terminal(&name, rows, cols).await?;
         return Ok(handshake.accept(sandbox, |socket| attach(socket, terminal)));
     }
@@ -126,13 +131,22 @@ async fn own(socket: Arc<Socket>, mut shell: Process) -> Result<(), Gone> {
     }
 }
 
-/// Answers pings, and skips what is no request.
+/// Answers pings, and skips what is no request. A line that the gate refuses ends the socket, so
+/// that what follows it does not run without it.
 pub async fn next_request(socket: &Socket) -> Result<TerminalRequest, Gone> {
     loop {
-        match serde_json::from_slice(&socket.receive().await?.into_data()) {
-            Ok(TerminalRequest::Ping) => socket.say(&TerminalReport::Pong).await?,
-            Ok(request) => return Ok(request),
-            Err(_) => {}
+        match (serde_json::from_slice(&socket.receive().await?.into_data()), &socket.gate) {
+            (Ok(TerminalRequest::Ping), _) => socket.say(&TerminalReport::Pong).await?,
+            (Ok(TerminalRequest::Input { data }), Some(gate)) => match gate.pass(data).await {
+                Ok(Some(data)) => return Ok(TerminalRequest::Input { data }),
+                Ok(None) => {}
+                Err(refusal) => {
+                    socket.say(&TerminalReport::Error { message: refusal.to_string() }).await?;
+                    return Err(Gone);
+                }
+            },
+            (Ok(request), _) => return Ok(request),
+            (Err(_), _) => {}
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::fixture::{Client, Host, SHARED, small};
 fn any_body() -> Value {
     json!({
         "command": "true", "content": "", "network_mode": "none", "password": "", "name": "x",
-        "user_code": "x", "events": [], "budget": 1, "sequence": 1,
+        "user_code": "x", "events": [], "budget": 1, "sequence": 1, "autonomy": "trusted",
     })
 }
 
@@ -31,6 +31,7 @@ async fn guarded_routes(client: &Client) -> Vec<(String, bool)> {
 async fn status(client: &Client, route: &(String, bool), id: &str) -> u16 {
     let line = route.0.replace("{id}", id).replace("{port}", "80").replace("{hash}", "0");
     let line = line.replace("{sequence}", "1").replace("{name}", "X");
+    let line = line.replace("{provider}", "openai").replace("{*path}", "v1/models");
     let line = format!("{line}?path=/etc/hosts&name=x&");
     if route.1 {
         let socket = client.socket(line.trim_start_matches("GET /v1/"), "terminal").await;
@@ -82,6 +83,30 @@ async fn every_route_checks_the_key_its_scope_and_whose_sandbox_it_is() {
     );
     assert_eq!(owner.sh(&sandbox, "echo mine too").await, "mine too\n");
     stranger.create(json!({ "name": "web" })).await;
+    host.end().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_agents_key_opens_only_its_own_sandboxs_gated_routes() {
+    let host = Host::new("").await;
+    let (own, other) = (host.client.create(json!({})).await, host.client.create(json!({})).await);
+    let agent = host.client.agent(&own).await;
+    let mut open = Vec::new();
+    for route in guarded_routes(&host.client).await {
+        for (sandbox, whose) in [(&own, "own"), (&other, "other")] {
+            let id = sandbox.trim_start_matches("sandboxes/");
+            if (whose == "own" || route.0.contains("{id}"))
+                && status(&agent, &route, id).await != 403
+            {
+                open.push(route.0.replace("/v1/sandboxes/{id}", whose));
+            }
+        }
+    }
+    open.sort();
+    let expected = "GET own, GET own/files, GET own/files/content, GET own/llm/{provider}/{*path}, \
+        GET own/mcp, GET own/terminal, POST /v1/auth/socket-ticket, POST own/exec, \
+        POST own/llm/{provider}/{*path}, POST own/mcp, PUT own/files/content";
+    assert_eq!(open.join(", "), expected);
     host.end().await;
 }
 

@@ -151,6 +151,19 @@ impl Client {
         format!("sandboxes/{}", sandbox["id"].as_str().unwrap())
     }
 
+    /// The holder of a new agent's key to a sandbox.
+    pub async fn agent(&self, sandbox: &str) -> Self {
+        self.with_key(
+            self.ok(&format!("POST {sandbox}/keys"), Value::Null).await["key"].as_str().unwrap(),
+        )
+    }
+
+    /// Waits until a call waits for a person, and returns its path.
+    pub async fn approval(&self) -> String {
+        let id = async || self.get("approvals").await[0]["id"].as_str().map(str::to_owned);
+        format!("approvals/{}", eventually(id).await)
+    }
+
     pub async fn sh(&self, sandbox: &str, command: &str) -> String {
         let result = self.ok(&format!("POST {sandbox}/exec"), json!({ "command": command })).await;
         assert_eq!(result["exit_code"], 0, "{result}");

@@ -3,11 +3,13 @@
 #![expect(clippy::unwrap_used, reason = "a failed step fails the test")]
 
 mod access;
+mod agents;
 mod alerts;
 mod billing;
 mod budget;
 mod delivery;
 mod fixture;
+mod mcp;
 mod plans;
 mod previews;
 mod receivers;

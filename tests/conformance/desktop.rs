@@ -15,10 +15,10 @@ const PAGE: &str = r#"<title>ready</title><body style="margin: 0; height: 9999px
 <script>
 const say = (text) => document.title = text;
 let from;
-onkeydown = (event) => event.ctrlKey && event.key == 'y' && say('pressed');
+onkeydown = (event) => { if (event.ctrlKey && event.key == 'y') say('pressed') };
 onscroll = () => say('scrolled');
 onmousedown = (event) => from = event.screenX;
-onmouseup = (event) => event.screenX != from && say(`dragged ${event.screenX - from}`);
+onmouseup = (event) => { if (event.screenX != from) say(`dragged ${event.screenX - from}`) };
 </script>"#;
 
 pub async fn every_action_reaches_a_real_window_and_is_kept(isolation: Isolation) {
@@ -26,7 +26,7 @@ pub async fn every_action_reaches_a_real_window_and_is_kept(isolation: Isolation
     let sandbox = Fixture::with(isolation, |new| new.template("desktop")).await;
     let sees = async |title: &str| {
         sandbox
-            .sh(&format!("timeout 240 xdotool search --sync --onlyvisible --name '^{title}'"))
+            .sh(&format!("timeout 120 xdotool search --sync --onlyvisible --name '^{title}'"))
             .await
     };
     let first = sandbox.tools().call("screen_screenshot", json!({})).await.unwrap();

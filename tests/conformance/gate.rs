@@ -125,6 +125,7 @@ pub async fn an_approval_covers_one_call_and_lapses(isolation: Isolation) {
     let delete = json!({ "path": "count" });
     tokio::join!(fails(&sandbox, "filesystem_delete", delete, "the sandbox ended"), end);
     assert!(engine.approvals().is_empty());
+    assert_eq!(calls(&sandbox).await.pop().unwrap()["approval"]["state"], "withdrawn");
 }
 
 pub async fn a_caller_that_leaves_takes_its_command_along(isolation: Isolation) {
@@ -151,6 +152,7 @@ pub async fn an_accounts_policy_restricts_and_scores(isolation: Isolation) {
     let policy = r#"
         rule = [
             { id = "ci", action = "deny", paths = [".github"], reason = "people edit the workflows" },
+            { id = "drafts", action = "deny", commands = ["git commit", "git push main"] },
             { id = "shaky", action = "deny", tools = ["filesystem_write"], trust_below = 70 },
         ]
         trust = [{ name = "idling", points = -40, program = "sleep" }]"#;
@@ -167,7 +169,16 @@ pub async fn an_accounts_policy_restricts_and_scores(isolation: Isolation) {
     let sandbox = host.sandbox(isolation).autonomy(Autonomy::Autonomous).create().await.unwrap();
     let write = |path| json!({ "path": path, "content": "" });
     fails(&sandbox, "filesystem_write", write(".github/ci.yml"), "people edit the workflows").await;
+    fails(&sandbox, "filesystem_delete", json!({ "path": ".", "recursive": true }), "rule ci")
+        .await;
+    fails(&sandbox, "git_commit", json!({ "message": "a" }), "rule drafts").await;
+    fails(&sandbox, "git_push", json!({ "branch": "main" }), "rule drafts").await;
     ok(&sandbox, "filesystem_write", write("a")).await;
     ok(&sandbox, "terminal_exec", json!({ "command": "sleep 0" })).await;
     fails(&sandbox, "filesystem_write", write("a"), "the rule shaky").await;
+
+    let snapshot = sandbox.snapshot().create().await.unwrap();
+    sandbox.set_autonomy(Autonomy::Supervised).await.unwrap();
+    let copy = host.engine.sandbox_from(&snapshot.id).await.unwrap().create().await.unwrap();
+    assert_eq!(copy.info().autonomy, Autonomy::Supervised);
 }

@@ -1,6 +1,6 @@
 //! The tools, as an agent calls them.
 
-use caged::{Autonomy, Error, EventKind, Isolation, Sandbox, Toolbox};
+use caged::{Autonomy, Error, EventKind, Isolation, Sandbox};
 use serde_json::{Value, json};
 
 use crate::fixture::Fixture;
@@ -134,11 +134,17 @@ pub async fn a_failure_says_what_to_do(isolation: Isolation) {
     let unknown = sandbox.tools().call("file_read", json!({})).await.unwrap_err();
     assert!(matches!(&unknown, Error::NotFound(why) if why.contains("filesystem_read")));
     assert_eq!(calls(&sandbox).await.pop().unwrap()["rule"], "tool:default-deny");
+    let deep = (0..100).fold(json!(0), |inner, _| json!([inner]));
+    assert!(sandbox.tools().call("git_log", json!({ "count": deep })).await.unwrap().is_error);
+    let kept = calls(&sandbox).await.pop().unwrap();
+    assert!(kept["arguments"].is_null() && kept["blob"].is_string(), "{kept}");
 
     // So that no tool is added without a place in the tiers.
     let table = Autonomy::Probation.policy().to_string();
-    assert_eq!(Toolbox::list().len(), 24);
-    assert!(Toolbox::list().iter().all(|tool| table.contains(&format!("\"{}\"", tool.name))));
+    assert_eq!(sandbox.tools().list().len(), 24);
+    assert!(
+        sandbox.tools().list().iter().all(|tool| table.contains(&format!("\"{}\"", tool.name)))
+    );
 }
 
 pub async fn a_server_is_started_asked_and_killed(isolation: Isolation) {

@@ -1,11 +1,6 @@
 //! A call, and what it would touch.
 
-use caged_trust::resolve;
-
-use crate::shell::{self, Program};
-
-/// The longest path that Linux opens.
-const MAX_PATH: usize = 4096;
+use crate::shell::{self, Program, Reading};
 
 /// The parts of a call that rules look at.
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,16 +41,8 @@ pub struct Facts<'a> {
 impl<'a> Facts<'a> {
     pub fn of(call: &'a Call<'a>, context: &'a Context<'a>) -> Self {
         let reading = call.command.map(|line| shell::read(line, call.cwd)).unwrap_or_default();
-        let words = reading.files.iter().filter(|(_, word)| word.len() < MAX_PATH);
-        let paths = words.flat_map(|(cwd, word)| {
-            // As in `--file=.env` and `curl -d @.env`.
-            let value = word.rsplit(['=', '@']).next().filter(|value| value != word);
-            [word.as_str()].into_iter().chain(value).map(|path| match path.strip_prefix("~/") {
-                Some(path) => resolve("/root", path),
-                None => resolve(cwd, path),
-            })
-        });
-        let paths = paths.chain(call.path.map(str::to_owned)).collect();
-        Self { call, context, paths, programs: reading.programs, is_opaque: reading.is_opaque }
+        let Reading { programs, mut paths, is_opaque, .. } = reading;
+        paths.extend(call.path.map(str::to_owned));
+        Self { call, context, paths, programs, is_opaque }
     }
 }

@@ -1,5 +1,7 @@
 //! One rule of a policy. This is a stored format: only add to it.
 
+use std::path::Path;
+
 use fast_glob::glob_match;
 use serde::{Deserialize, Serialize};
 
@@ -59,7 +61,12 @@ impl Rule {
         let any = |globs: &Option<Vec<String>>, fits: &dyn Fn(&str) -> bool| {
             globs.as_ref().is_none_or(|globs| globs.iter().any(|glob| fits(glob.trim())))
         };
-        let is_touched = |glob: &str| paths.iter().any(|it| covers(glob, context.workspace, it));
+        let is_touched = |glob: &str| {
+            paths.iter().any(|path| covers(glob, context.workspace, path))
+                || programs
+                    .iter()
+                    .any(|it| removes_above(&shell::locate(context.workspace, glob), it))
+        };
         any(&self.tools, &|glob| glob_match(glob, call.tool))
             && self.trust_below.is_none_or(|limit| context.trust < limit)
             && any(&self.hosts, &|glob| {
@@ -123,6 +130,12 @@ fn covers(glob: &str, workspace: &str, path: &str) -> bool {
     let subject = if glob.starts_with('/') || glob.starts_with("**") { Some(path) } else { inside };
     let glob = glob.strip_prefix("./").unwrap_or(glob).trim_end_matches('/');
     subject.is_some_and(|it| glob_match(glob, it) || glob_match(format!("{glob}/**"), it))
+}
+
+/// Whether the program removes a folder in which the absolute `glob` starts.
+fn removes_above(glob: &str, program: &Program) -> bool {
+    let holds = |word: &String| Path::new(glob).starts_with(shell::locate(&program.cwd, word));
+    runs("rm -*[rR]*", program) && program.argv[1..].iter().any(holds)
 }
 
 /// Whether the first glob of `line` matches the program, and each other one any of its arguments.

@@ -13,6 +13,8 @@ use crate::{Policy, PolicyError};
 /// The id of the rule that guards sensitive files.
 pub const SECRET_PATHS: &str = "guardrail:secret-paths";
 
+const TIERS: [Autonomy; 4] =
+    [Autonomy::Probation, Autonomy::Supervised, Autonomy::Trusted, Autonomy::Autonomous];
 const NAMES: [&str; 4] = ["probation", "supervised", "trusted", "autonomous"];
 
 /// For each group of tools, what each tier says.
@@ -59,11 +61,11 @@ pub fn tools() -> impl Iterator<Item = &'static str> {
 
 impl Autonomy {
     /// From the strictest.
-    pub const ALL: [Self; 4] = [Self::Probation, Self::Supervised, Self::Trusted, Self::Autonomous];
+    pub const ALL: &[Self] = &TIERS;
 
     /// Its rules.
     pub fn policy(self) -> &'static Policy {
-        static POLICIES: LazyLock<[Policy; 4]> = LazyLock::new(|| Autonomy::ALL.map(compile));
+        static POLICIES: LazyLock<[Policy; 4]> = LazyLock::new(|| TIERS.map(compile));
         &POLICIES[self as usize]
     }
 }
@@ -107,7 +109,7 @@ impl FromStr for Autonomy {
     type Err = PolicyError;
 
     fn from_str(name: &str) -> Result<Self, PolicyError> {
-        Self::ALL.into_iter().find(|&tier| NAMES[tier as usize] == name).ok_or_else(|| {
+        TIERS.into_iter().find(|&tier| NAMES[tier as usize] == name).ok_or_else(|| {
             PolicyError(format!("there is no tier {name:?}; choose from {}", NAMES.join(", ")))
         })
     }

@@ -53,7 +53,7 @@ pub struct SandboxBuilder {
     pub(super) lifetime: Option<Duration>,
     pub(super) budget: Option<Money>,
     pub(super) on_budget: OnBudget,
-    pub(super) autonomy: Autonomy,
+    pub(super) autonomy: Option<Autonomy>,
     pub(super) secrets: Vec<String>,
     pub(super) agents: Vec<String>,
     pub(super) spec: Spec,
@@ -85,7 +85,7 @@ impl SandboxBuilder {
             lifetime: None,
             budget: None,
             on_budget: OnBudget::default(),
-            autonomy: Autonomy::default(),
+            autonomy: None,
             secrets: Vec::new(),
             agents: Vec::new(),
             spec: Spec::default(),
@@ -270,7 +270,7 @@ impl SandboxBuilder {
 
     /// How much its [tools](Sandbox::tools) do without asking. The default is [`Autonomy::Trusted`].
     pub fn autonomy(mut self, tier: Autonomy) -> Self {
-        self.autonomy = tier;
+        self.autonomy = Some(tier);
         self
     }
 

@@ -87,7 +87,7 @@ impl PendingSandbox {
             has_last_snapshot: false,
             forked_from: None,
             mounts: mount::settle(engine, &builder.mounts)?,
-            autonomy: builder.autonomy,
+            autonomy: builder.autonomy.unwrap_or_default(),
             agents: builder.agents.clone(),
             secrets: builder
                 .spec

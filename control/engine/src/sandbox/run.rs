@@ -10,6 +10,7 @@ use tokio::sync::watch;
 
 use super::saving::History;
 use super::terminal::Terminals;
+use super::tools::OpenCalls;
 use super::warden::Warden;
 use super::{Ledger, SandboxState, StartTimes};
 use crate::engine::Reservation;
@@ -125,6 +126,7 @@ pub struct Run {
     /// Held while changed files are read.
     pub capturing: tokio::sync::Mutex<()>,
     pub terminals: Terminals,
+    pub calls: OpenCalls,
     pub start_times: StartTimes,
     pub history: tokio::sync::Mutex<History>,
     /// How many changes to files had been seen when they were packed for this sleep.
@@ -153,6 +155,7 @@ impl Run {
             changes,
             capturing: Default::default(),
             terminals: Terminals::default(),
+            calls: OpenCalls::default(),
             start_times,
             resources: Mutex::new(Some(resources)),
             paused: watch::Sender::new(false),
@@ -407,6 +410,7 @@ impl Run {
         let Resources { machine, egress, .. } = resources;
         // Each open flow adds its event as it is cut.
         drop(egress);
+        self.calls.record_as_cancelled(&self.log);
         if let Some((failure, (cause, console))) = explained {
             let full = matches!(failure, Failure::RecordFull(_));
             let code = if full { Fault::RecordFull } else { Fault::GuestFailed };

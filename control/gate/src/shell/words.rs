@@ -12,6 +12,8 @@ pub struct Simple {
     pub substitutions: Vec<String>,
     /// Its here-document.
     pub input: Option<String>,
+    /// Whether `&&` follows it.
+    pub is_chained: bool,
 }
 
 /// What the next word is.
@@ -29,22 +31,33 @@ struct Splitter {
     current: Simple,
     word: Option<String>,
     role: Role,
-    /// The here-documents that begin on the next line: whose each is, and what ends it.
-    documents: Vec<(usize, String)>,
+    is_quoted: bool,
+    /// Those that begin on the next line.
+    documents: Vec<Document>,
+}
+
+struct Document {
+    /// The number of its command.
+    owner: usize,
+    delimiter: String,
+    is_expanded: bool,
 }
 
 pub fn split(line: &str) -> Vec<Simple> {
     let (mut splitter, mut rest, mut in_quotes) = (Splitter::default(), line.chars(), false);
     while let Some(next) = rest.next() {
+        splitter.is_quoted |= matches!(next, '\\' | '"' | '\'');
+        if let Some(script) = substitution(next, &mut rest) {
+            splitter.current.substitutions.push(script);
+            // What it prints is as unknown as a variable.
+            *splitter.word() += "$_";
+            continue;
+        }
         match next {
             '\\' => splitter.word().extend(rest.next().filter(|&escaped| escaped != '\n')),
             '"' => {
                 in_quotes = !in_quotes;
                 splitter.word();
-            }
-            '`' => splitter.current.substitutions.push(until(&mut rest, '`')),
-            '$' if skip(&mut rest, "(") => {
-                splitter.current.substitutions.push(bracketed(&mut rest))
             }
             _ if in_quotes => splitter.word().push(next),
             '\'' => *splitter.word() += &until(&mut rest, '\''),
@@ -53,8 +66,14 @@ pub fn split(line: &str) -> Vec<Simple> {
                 splitter.end_line(&mut rest);
             }
             '\n' => splitter.end_line(&mut rest),
+            '&' if skip(&mut rest, "&") => {
+                splitter.current.is_chained = true;
+                splitter.end_command();
+            }
             ';' | '&' | '|' | '(' | ')' => splitter.end_command(),
             '<' | '>' => {
+                // As in `2>log`, where the number is no argument.
+                splitter.word.take_if(|word| word.parse::<u8>().is_ok());
                 splitter.end_word();
                 let is_document = next == '<' && !skip(&mut rest, "<<") && skip(&mut rest, "<");
                 skip(&mut rest, if is_document { "-" } else { "&" });
@@ -74,11 +93,18 @@ impl Splitter {
     }
 
     fn end_word(&mut self) {
+        let is_expanded = !take(&mut self.is_quoted);
         let Some(word) = self.word.take() else { return };
         match take(&mut self.role) {
             Role::Argument => self.current.words.push(word),
             Role::Redirect => self.current.redirects.push(word),
-            Role::Delimiter => self.documents.push((self.done.len(), word)),
+            Role::Delimiter => {
+                self.documents.push(Document {
+                    owner: self.done.len(),
+                    delimiter: word,
+                    is_expanded,
+                });
+            }
         }
     }
 
@@ -90,7 +116,7 @@ impl Splitter {
 
     fn end_line(&mut self, rest: &mut Chars<'_>) {
         self.end_command();
-        for (owner, delimiter) in take(&mut self.documents) {
+        for Document { owner, delimiter, is_expanded } in take(&mut self.documents) {
             let mut document = String::new();
             while !rest.as_str().is_empty() {
                 let line = until(rest, '\n');
@@ -99,8 +125,24 @@ impl Splitter {
                 }
                 document += &(line + "\n");
             }
+            let mut text = document.chars();
+            while let Some(next) = text.next().filter(|_| is_expanded) {
+                if next == '\\' {
+                    text.next();
+                }
+                self.done[owner].substitutions.extend(substitution(next, &mut text));
+            }
             self.done[owner].input = Some(document);
         }
+    }
+}
+
+/// Takes the script of a `$(…)` or between backticks, if `first` opens one.
+fn substitution(first: char, rest: &mut Chars<'_>) -> Option<String> {
+    match first {
+        '`' => Some(until(rest, '`')),
+        '$' if skip(rest, "(") => Some(bracketed(rest)),
+        _ => None,
     }
 }
 

@@ -103,8 +103,10 @@ pub async fn approve_device(
     responses((status = 200, body = SocketTicket)))]
 pub async fn socket_ticket(caller: Caller) -> Result<Json<SocketTicket>> {
     let tickets = &caller.app.socket_tickets;
+    // An agent must not use up its account's share.
+    let holder = caller.agent.as_ref().map_or(&caller.account.id, |agent| &agent.id);
     Ok(Json(SocketTicket {
-        ticket: tickets.issue(&caller.account.id, caller.key_hash)?,
+        ticket: tickets.issue(holder, caller.key_hash)?,
         expires_in: tickets.lifetime.as_secs(),
         expires_at: rfc3339(SystemTime::now() + tickets.lifetime),
     }))

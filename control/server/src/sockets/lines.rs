@@ -45,6 +45,8 @@ impl GatedLines {
             ));
         }
         *held += &keys.replace('\r', "\n");
-        Ok(held.rfind('\n').map(|end| held.drain(..=end).collect()))
+        let mut ends = held.rmatch_indices('\n').map(|(end, _)| end);
+        let end = ends.find(|&end| !held[..end].ends_with('\\'));
+        Ok(end.map(|end| held.drain(..=end).collect()))
     }
 }

@@ -5,6 +5,7 @@ pub mod process;
 pub mod terminal;
 pub mod tunnel;
 
+use std::pin::Pin;
 use std::time::Duration;
 
 use axum::body::Bytes;
@@ -15,7 +16,7 @@ use axum::http::request::Parts;
 use axum::response::Response;
 use caged::Sandbox;
 use caged_api::MAX_FRAME;
-use futures_util::stream::{SplitSink, SplitStream};
+use futures_util::stream::{Peekable, SplitSink, SplitStream};
 use futures_util::{SinkExt, Stream, StreamExt, stream};
 use serde::Serialize;
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -44,7 +45,7 @@ pub struct Handshake {
 /// Both directions, each for any number of futures.
 pub struct Socket {
     sink: Mutex<SplitSink<WebSocket, Message>>,
-    frames: Mutex<SplitStream<WebSocket>>,
+    frames: Mutex<Peekable<SplitStream<WebSocket>>>,
     pub sandbox: Sandbox,
     /// What an agent's typing passes.
     gate: Option<GatedLines>,
@@ -80,7 +81,8 @@ impl Handshake {
         upgrade.on_upgrade(async move |socket| {
             let (sink, frames) = socket.split();
             let tools = self.caller.agent.as_ref().map(|_| self.caller.tools(&sandbox, "terminal"));
-            let (sink, frames, gate) = (sink.into(), frames.into(), tools.map(GatedLines::new));
+            let (sink, frames) = (sink.into(), frames.peekable().into());
+            let gate = tools.map(GatedLines::new);
             let socket = std::sync::Arc::new(Socket { sink, frames, sandbox, gate });
             tokio::select! {
                 _ = serve(socket.clone()) => {}
@@ -106,6 +108,24 @@ impl Socket {
                     return Ok(frame);
                 }
             }
+        }
+    }
+
+    /// Does `work`, unless the client leaves first. Behind an unread frame, only a ping shows that.
+    pub async fn while_open<T>(&self, work: impl Future<Output = T>) -> Result<T, Gone> {
+        let leaving = async {
+            let mut frames = self.frames.lock().await;
+            loop {
+                match Pin::new(&mut *frames).peek().await {
+                    Some(Ok(Message::Ping(_) | Message::Pong(_))) => drop(frames.next().await),
+                    Some(Ok(Message::Close(_)) | Err(_)) | None => return Gone,
+                    Some(Ok(_)) => std::future::pending().await,
+                }
+            }
+        };
+        tokio::select! {
+            done = work => Ok(done),
+            gone = leaving => Err(gone),
         }
     }
 

@@ -60,7 +60,8 @@ pub async fn terminal(
         sandbox.touch().await?;
         return Ok(handshake.accept(sandbox, legacy::stream_command));
     }
-    let shell = if is_sized {
+    // With completion and history, what ran would not be what the gate saw.
+    let shell = if is_sized && handshake.caller.agent.is_none() {
         sandbox.login_shell(rows, cols).spawn().await?
     } else {
         quiet(&sandbox).await?
@@ -137,14 +138,16 @@ pub async fn next_request(socket: &Socket) -> Result<TerminalRequest, Gone> {
     loop {
         match (serde_json::from_slice(&socket.receive().await?.into_data()), &socket.gate) {
             (Ok(TerminalRequest::Ping), _) => socket.say(&TerminalReport::Pong).await?,
-            (Ok(TerminalRequest::Input { data }), Some(gate)) => match gate.pass(data).await {
-                Ok(Some(data)) => return Ok(TerminalRequest::Input { data }),
-                Ok(None) => {}
-                Err(refusal) => {
-                    socket.say(&TerminalReport::Error { message: refusal.to_string() }).await?;
-                    return Err(Gone);
+            (Ok(TerminalRequest::Input { data }), Some(gate)) => {
+                match socket.while_open(gate.pass(data)).await? {
+                    Ok(Some(data)) => return Ok(TerminalRequest::Input { data }),
+                    Ok(None) => {}
+                    Err(refusal) => {
+                        socket.say(&TerminalReport::Error { message: refusal.to_string() }).await?;
+                        return Err(Gone);
+                    }
                 }
-            },
+            }
             (Ok(request), _) => return Ok(request),
             (Err(_), _) => {}
         }

@@ -37,13 +37,15 @@ async fn its_commands_files_and_typing_pass_the_gate() {
         let line = format!("{method} {sandbox}/files/content?path={path}");
         agent.refused(&line, json!({ "content": "" }), 403, "secret-paths").await;
     }
+    let around = format!("PUT {sandbox}/files/content?path=missing/../a/c");
+    agent.refused(&around, json!({ "content": "" }), 400, "is missing").await;
 
     let terminal =
         async |protocol| agent.socket(&format!("{sandbox}/terminal?"), protocol).await.unwrap();
     let said = typing(terminal("terminal").await, &["echo $((6*", "7)); exit\n"]).await;
     assert!(said.contains("42"), "{said}");
     for (protocol, pieces, words) in [
-        ("terminal", &["cat .e", "nv\r", "exit\n"][..], "secret-paths"),
+        ("terminal", &["cat .e", "n\\\n", "v\r", "exit\n"][..], "secret-paths"),
         ("terminal", &["cat .ex\x7fnv\n"], "plain lines"),
         ("mcp", &["cat .env\n"], "secret-paths"),
     ] {
@@ -74,6 +76,18 @@ async fn its_commands_files_and_typing_pass_the_gate() {
         events.len() == 10 && events.iter().all(|event| event["data"]["caller"] == id),
         "{replay}"
     );
+
+    let mut leaver = terminal("terminal").await;
+    let line = json!({ "type": "input", "data": "rm -r a\n" });
+    leaver.send(Message::text(line.to_string())).await.unwrap();
+    let approve = format!("POST {}/approve", owner.approval().await);
+    drop(leaver);
+    eventually(async || {
+        let replay = owner.get(&format!("{session}/replay?type=tool_call")).await;
+        (replay["events"][11]["data"]["approval"]["state"] == "withdrawn").then_some(())
+    })
+    .await;
+    owner.refused(&approve, Value::Null, 409, "withdrawn").await;
     host.end().await;
 }
 

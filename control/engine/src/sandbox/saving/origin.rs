@@ -90,10 +90,12 @@ impl Origin {
         if let Some(why) = parent.keeps_no_memory().filter(|_| self.is_sandbox()) {
             info.notices.push(format!("it has its parent's files but not its processes, as {why}"));
         }
+        let now = builder.engine.state.record.store.sandbox(&Scope::default(), Some(&parent.id))?;
+        let now = now.as_ref().unwrap_or(parent);
+        // Going back in time must not undo a demotion.
+        info.autonomy = builder.autonomy.unwrap_or(parent.autonomy.min(now.autonomy));
         if builder.budget.is_none() {
-            let store = &builder.engine.state.record.store;
-            let now = store.sandbox(&Scope::default(), Some(&parent.id))?;
-            info.budget = now.as_ref().unwrap_or(parent).budget;
+            info.budget = now.budget;
             info.shares_budget_of = info.budget.map(|_| parent.budget_root().to_owned());
         }
         Ok(())
@@ -135,7 +137,7 @@ impl SandboxBuilder {
             }
             (builder.isolation, builder.network) = (info.isolation, Some(info.network));
             (builder.idle_timeout, builder.on_budget) = (info.idle_timeout, info.on_budget);
-            (builder.autonomy, builder.spec) = (info.autonomy, spec);
+            builder.spec = spec;
         }
         Self { origin: Some(Arc::new(origin)), ..builder }
     }

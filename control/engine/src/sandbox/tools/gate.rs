@@ -1,25 +1,23 @@
 //! Takes a call through the gate: judges it, waits for a person if it must, and records it.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
 
 use caged_gate::{Action, Call, Context, Decision, SECRET_PATHS};
 use serde_json::Value;
 
 use super::Toolbox;
+use super::journal::Draft;
 use crate::approval::Petition;
 use crate::error::{Error, Result};
-use crate::record::BlobKind;
-use crate::record::entry::{Entry, Outcome, Ruling, ToolUse};
+use crate::record::entry::{Outcome, Ruling};
 use crate::sandbox::Sandbox;
 use crate::sandbox::run::Run;
 use crate::util::{blocking, lock, new_id};
 use crate::{Approval, ApprovalState, Autonomy, Policy};
 
-/// Longer arguments go to a blob.
-const MAX_INLINE: usize = 16 << 10;
 const MAX_RECORDED_OUTPUT: usize = 2 << 10;
-const MAX_NAME: usize = 128;
 
 /// All that judges a sandbox's calls at one moment.
 pub struct Rules {
@@ -63,47 +61,29 @@ impl Rules {
 pub struct Pass {
     toolbox: Toolbox,
     run: Arc<Run>,
-    event: ToolUse,
-    long_arguments: Option<String>,
+    number: u64,
+    draft: Draft,
     petition: Option<Petition>,
-    began: Instant,
     is_over: bool,
 }
 
 impl Pass {
     pub async fn begin(toolbox: &Toolbox, tool: &str, arguments: &Value) -> Result<Self> {
-        let run = toolbox.sandbox.running().await?;
-        let text = run.warden.keep_prompts.then(|| arguments.to_string());
-        let is_short = text.as_ref().is_some_and(|text| text.len() <= MAX_INLINE);
-        let event = ToolUse {
-            tool: tool[..tool.floor_char_boundary(MAX_NAME)].into(),
-            arguments: is_short.then(|| arguments.clone()),
-            blob: None,
-            via: toolbox.via,
-            caller: toolbox.caller.clone(),
-            verdict: None,
-            policy: None,
-            rule: None,
-            approval: None,
-            outcome: Outcome::Cancelled,
-            output: None,
-            reads: None,
-        };
-        let (toolbox, long_arguments) = (toolbox.clone(), text.filter(|_| !is_short));
-        let began = Instant::now();
-        Ok(Self { toolbox, run, event, long_arguments, petition: None, began, is_over: false })
+        static CALLS: AtomicU64 = AtomicU64::new(0);
+        let (run, toolbox) = (toolbox.sandbox.running().await?, toolbox.clone());
+        let draft = Draft::new(&toolbox, tool, run.warden.keep_prompts.then_some(arguments));
+        let number = CALLS.fetch_add(1, Ordering::Relaxed);
+        Ok(Self { toolbox, run, number, draft, petition: None, is_over: false })
     }
 
     /// Returns the verdict, and how long a person would get.
     pub async fn judge(&mut self, arguments: &Value) -> Result<(Decision, Duration)> {
-        let (tool, text) = (self.event.tool.clone(), |name| arguments[name].as_str());
+        let (tool, text) = (self.draft.event.tool.clone(), |name| arguments[name].as_str());
         let path = text("path").map(|path| self.toolbox.locate(path));
         let cwd = self.toolbox.locate(text("cwd").unwrap_or_default());
         let url = text("url").and_then(|url| url::Url::parse(url).ok());
         let host = url.and_then(|url| Some(url.host_str()?.trim_end_matches('.').to_owned()));
-        let removal = path.as_ref().filter(|_| arguments["recursive"] == true);
-        let removal = removal.map(|path| format!("rm -r '{}'", path.replace('\'', r"'\''")));
-        let command = text("command").map(str::to_owned).or(removal);
+        let command = command_of(&tool, arguments, path.as_deref());
         let read = path.clone().filter(|_| tool == "filesystem_read");
 
         let (decision, patience) = Rules::consult(&self.toolbox.sandbox, move |rules| {
@@ -112,10 +92,10 @@ impl Pass {
             (rules.decide(&call), rules.policy.approval_timeout())
         })
         .await?;
-        self.event.reads =
+        self.draft.event.reads =
             read.filter(|path| decision.rule == SECRET_PATHS || path == "/etc/passwd");
         let Decision { action, policy, rule, .. } = decision.clone();
-        (self.event.verdict, self.event.policy, self.event.rule) =
+        (self.draft.event.verdict, self.draft.event.policy, self.draft.event.rule) =
             (Some(action), Some(policy), Some(rule));
         Ok((decision, patience))
     }
@@ -126,13 +106,14 @@ impl Pass {
         if decision.action == Action::Ask {
             self.ask(arguments, &decision, patience).await?;
             // The rules may have become stricter meanwhile.
-            let asked = self.event.clone();
+            let asked = self.draft.event.clone();
             decision = self.judge(arguments).await?.0;
             if decision.action != Action::Deny {
-                self.event = asked;
+                self.draft.event = asked;
             }
         }
         let Decision { action: Action::Deny, policy, rule, reason } = decision else {
+            self.run.calls.keep(self.number, self.draft());
             return Ok(());
         };
         let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
@@ -150,7 +131,7 @@ impl Pass {
             sandbox_id: info.id,
             account: info.account,
             member: info.member,
-            tool: self.event.tool.clone(),
+            tool: self.draft.event.tool.clone(),
             arguments: arguments.clone(),
             rule: why.rule.clone(),
             created_at,
@@ -159,7 +140,10 @@ impl Pass {
             decided_by: None,
             reason: None,
         })?);
-        self.record(Outcome::Waiting);
+        let mut draft = self.draft();
+        draft.clone().record(&self.run.log, Outcome::Waiting);
+        draft.event.approval.iter_mut().for_each(|it| it.state = ApprovalState::Withdrawn);
+        self.run.calls.keep(self.number, draft);
         self.run.log.store().await?;
 
         let petition = self.petition.as_mut().expect("it was set above");
@@ -181,63 +165,57 @@ impl Pass {
         }))
     }
 
+    pub fn has_waited(&self) -> bool {
+        self.petition.is_some()
+    }
+
     /// Records how it ended, and returns once that is stored.
-    pub async fn end(mut self, outcome: Outcome, output: &str) -> Result<()> {
-        let output = &output[..output.floor_char_boundary(MAX_RECORDED_OUTPUT)];
-        self.event.output = self.run.warden.keep_prompts.then(|| output.to_owned());
-        self.is_over = true;
-        self.record(outcome);
+    pub async fn end(mut self, outcome: Outcome, output: Option<&str>) -> Result<()> {
+        let output = output.filter(|_| self.run.warden.keep_prompts);
+        self.draft.event.output =
+            output.map(|text| text[..text.floor_char_boundary(MAX_RECORDED_OUTPUT)].into());
+        self.close(outcome);
         self.run.log.store().await
     }
 
-    fn record(&self, outcome: Outcome) {
-        let approval = self.petition.as_ref().map(|petition| {
+    fn close(&mut self, outcome: Outcome) {
+        self.is_over = true;
+        self.run.calls.forget(self.number);
+        self.draft().record(&self.run.log, outcome);
+    }
+
+    fn draft(&self) -> Draft {
+        let mut draft = self.draft.clone();
+        draft.event.approval = self.petition.as_ref().map(|petition| {
             let Approval { id, state, decided_by, reason, .. } = &petition.approval;
             Ruling { id: id.clone(), state: *state, by: decided_by.clone(), reason: reason.clone() }
         });
-        let blob = self.long_arguments.as_ref().map(|text| (BlobKind::Prompt, text.as_bytes()));
-        let duration = (outcome != Outcome::Waiting).then(|| self.began.elapsed());
-        let event = ToolUse { outcome, approval, ..self.event.clone() };
-        self.run.log.push_with(blob, duration, |blob| Entry::ToolUse(ToolUse { blob, ..event }));
+        draft
     }
+}
+
+/// The line that a call runs, or one that does the same, so that rules on commands hold for both.
+fn command_of(tool: &str, arguments: &Value, path: Option<&str>) -> Option<String> {
+    let (text, path) = (|name| arguments[name].as_str(), path.unwrap_or_default());
+    // By its name alone, a folder with a dot in it would pass for a file.
+    let contents = format!("{path}/*");
+    let words = match tool {
+        "filesystem_delete" if arguments["recursive"] == true => vec!["rm", "-r", path, &contents],
+        "filesystem_delete" => vec!["rm", path],
+        "git_commit" => vec!["git", "commit"],
+        "git_push" => {
+            ["git", "push"].into_iter().chain(text("remote")).chain(text("branch")).collect()
+        }
+        _ => return text("command").map(str::to_owned),
+    };
+    Some(words.iter().map(|word| format!("'{}' ", word.replace('\'', r"'\''"))).collect())
 }
 
 impl Drop for Pass {
     fn drop(&mut self) {
         if !self.is_over {
             self.petition.as_mut().map(|petition| petition.close(ApprovalState::Withdrawn));
-            self.record(Outcome::Cancelled);
+            self.close(Outcome::Cancelled);
         }
-    }
-}
-
-impl Toolbox {
-    /// Has work of the server's own pass the gate, and be recorded, as this call to a tool would.
-    #[doc(hidden)]
-    pub async fn guard<T, E: From<Error>>(
-        &self,
-        tool: &str,
-        mut arguments: Value,
-        work: impl Future<Output = Result<T, E>>,
-        succeeded: impl FnOnce(&T) -> bool,
-    ) -> Result<T, E> {
-        let _slot = self.take_slot()?;
-        let given = arguments.clone();
-        if let Some(path) = arguments["path"].as_str() {
-            // The work follows links, and `..` after them.
-            arguments["path"] = self.sandbox.real_path(path).await?.into();
-        }
-        let mut pass = Pass::begin(self, tool, &arguments).await?;
-        let is_named_secret =
-            given != arguments && pass.judge(&given).await?.0.action == Action::Deny;
-        if let Err(error) = pass.clear(if is_named_secret { &given } else { &arguments }).await {
-            pass.end(Outcome::Denied, &error.to_string()).await?;
-            return Err(error.into());
-        }
-        let result = work.await;
-        let outcome =
-            if result.as_ref().is_ok_and(succeeded) { Outcome::Ok } else { Outcome::Error };
-        pass.end(outcome, "").await?;
-        result
     }
 }

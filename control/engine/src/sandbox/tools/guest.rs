@@ -2,6 +2,7 @@
 //! works in every network mode.
 
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use caged_protocol::Task;
 use hyper::server::conn::http1;
@@ -16,6 +17,8 @@ use crate::sandbox::{Process, Sandbox, Shared};
 /// Further ones wait in the guest.
 const MAX_CONNECTIONS: usize = 16;
 const MAX_HEAD: usize = 32 << 10;
+/// How long a client gets to read its last answer and hang up.
+const LINGER: Duration = Duration::from_secs(10);
 
 /// Returns when the guest has ended.
 pub async fn serve_guest(shared: Weak<Shared>, run: Arc<Run>) {
@@ -40,5 +43,11 @@ async fn serve(shared: Weak<Shared>, run: Arc<Run>) -> Option<()> {
         let sandbox = shared.upgrade().map(Sandbox).ok_or("the sandbox has ended");
         async { Ok::<_, &str>(sandbox?.tools().via("guest").answer_http(request).await) }
     });
-    http1::Builder::new().max_buf_size(MAX_HEAD).serve_connection(connection, service).await.ok()
+    let _ =
+        http1::Builder::new().max_buf_size(MAX_HEAD).serve_connection(connection, service).await;
+    // Its place is free only with its job, which a hostile guest would otherwise keep for ever.
+    if tokio::time::timeout(LINGER, relay.wait()).await.is_err() {
+        relay.kill().await.ok()?;
+    }
+    relay.wait().await.ok().map(drop)
 }

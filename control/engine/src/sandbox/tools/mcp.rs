@@ -114,7 +114,7 @@ impl ServerHandler for Server {
         let describe = |it: &'static super::Tool| {
             Tool::new(&*it.name, &*it.description, it.input_schema.clone())
         };
-        Ok(ListToolsResult::with_all_items(Toolbox::list().iter().map(describe).collect()))
+        Ok(ListToolsResult::with_all_items(super::catalog::tools().iter().map(describe).collect()))
     }
 
     async fn call_tool(

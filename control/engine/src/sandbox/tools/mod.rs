@@ -6,9 +6,11 @@ mod gate;
 mod git;
 mod guest;
 mod http;
+mod journal;
 mod lines;
 mod mcp;
 mod processes;
+mod rest;
 mod screen;
 mod tape;
 
@@ -19,6 +21,7 @@ use self::catalog::Order;
 pub use self::catalog::Tool;
 use self::gate::Pass;
 pub(super) use self::guest::serve_guest;
+pub(super) use self::journal::OpenCalls;
 use self::processes::Processes;
 pub(super) use self::screen::equip_desktop;
 use super::Sandbox;
@@ -92,7 +95,7 @@ impl Sandbox {
 
 impl Toolbox {
     /// Describes each tool, for a model.
-    pub fn list() -> &'static [Tool] {
+    pub fn list(&self) -> &[Tool] {
         catalog::tools()
     }
 
@@ -133,8 +136,8 @@ impl Toolbox {
         let mut pass = Pass::begin(self, tool, arguments).await?;
         let Some(order) = Order::parse(tool, arguments).transpose() else {
             pass.judge(arguments).await?;
-            pass.end(Outcome::Denied, "").await?;
-            let known: Vec<_> = Self::list().iter().map(|tool| &*tool.name).collect();
+            pass.end(Outcome::Denied, None).await?;
+            let known: Vec<_> = self.list().iter().map(|tool| &*tool.name).collect();
             return Err(Error::NotFound(format!(
                 "there is no such tool; choose from {}",
                 known.join(", ")
@@ -158,7 +161,7 @@ impl Toolbox {
                 None => (Outcome::Error, ToolResult::error(error.to_string()), None),
             },
         };
-        pass.end(outcome, &result.text).await?;
+        pass.end(outcome, Some(&result.text)).await?;
         Ok((result, real_path))
     }
 

@@ -39,7 +39,8 @@ pub async fn arguments_environment_and_folder_are_the_given_ones(isolation: Isol
     let env = sandbox.command("env").env("B", "2").env("PATH", "/usr/bin").output().await.unwrap();
     let env = String::from_utf8(env.stdout).unwrap();
     let env: Vec<_> = env.lines().filter(|line| !line.ends_with("ca-certificates.crt")).collect();
-    assert_eq!(env, ["A=1", "B=2", "HOME=/root", "LANG=C.UTF-8", "PATH=/usr/bin"]);
+    let tools = "CAGED_MCP_URL=http://127.0.0.7:7434/mcp";
+    assert_eq!(env, ["A=1", "B=2", tools, "HOME=/root", "LANG=C.UTF-8", "PATH=/usr/bin"]);
 
     assert_eq!(sandbox.sh("mkdir c; pwd; ls /proc/self/fd").await, "/a b\n0\n1\n2\n3\n");
     assert_eq!(sandbox.command("pwd").cwd("c").output().await.unwrap().stdout, b"/a b/c\n");

@@ -135,5 +135,5 @@ fn a_name_may_not_be_a_templates_or_pass_for_a_digest() {
     let image = import("team/app:dev").unwrap();
     assert_eq!(fixture.cache().image("team/app:dev", &|_| {}).unwrap(), image);
     let message = fixture.cache().cached_image("typo").unwrap_err().to_string();
-    assert!(message.contains("python, team/app:dev;"), "{message}");
+    assert!(message.contains(", team/app:dev;"), "{message}");
 }

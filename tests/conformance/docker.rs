@@ -12,13 +12,17 @@ const IMPORT: &str =
 pub async fn debians_engine_runs_an_imported_image(isolation: Isolation) {
     // `cargo xtask test` builds this image.
     let sandbox = Fixture::with(isolation, |new| new.template("test-tools").memory_mib(768)).await;
-    sandbox
-        .sh("dockerd > /var/log/docker 2>&1 &
-            until grep -q 'API listen' /var/log/docker; do
-                kill -0 $! || { cat /var/log/docker; exit 1; }
+    // Left to itself, dockerd gives containerd less time to start than an emulated host needs.
+    for (daemon, sign) in [("containerd", "successfully booted"), ("dockerd", "API listen")] {
+        let start = format!(
+            "{daemon} > /var/log/{daemon} 2>&1 &
+            until grep -q '{sign}' /var/log/{daemon}; do
+                kill -0 $! || {{ cat /var/log/{daemon}; exit 1; }}
                 sleep 1
-            done")
-        .await;
+            done"
+        );
+        sandbox.sh(&start).await;
+    }
     sandbox.sh(IMPORT).await;
 
     // One container's overlay, memory limit, shared folder, bridge and published port.

@@ -8,17 +8,21 @@ use anyhow::{Context, Result, bail};
 use caged_protocol::{HEARTBEAT_INTERVAL, Identity, JobId, Report, Request, Status, Task};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
+use rustix::thread::sched_getaffinity;
 
 use crate::channel::{Channel, FIRST_ORPHAN};
 use crate::door::Door;
 use crate::identity;
 use crate::job::{self, Job};
 use crate::recorder::{Journal, Recorder};
-use crate::sys::process::{child_signals, kill, wait_any};
+use crate::sys::process::{Pid, child_signals, kill, wait_any};
 use crate::vitals::Vitals;
 
 /// The most `wait` statuses handled before the host and the streams get a turn.
 const STATUSES_PER_TURN: usize = 64;
+
+/// How long the next status is awaited awake, after a tracee has been let go.
+const LINGER: Duration = Duration::from_micros(60);
 
 /// How long processes get to end by themselves, when they are asked to.
 const GRACE: Duration = Duration::from_secs(5);
@@ -48,6 +52,8 @@ pub struct Supervisor {
     child_signals: OwnedFd,
     /// Whether `wait` may have more to say, with no new `SIGCHLD` to announce it.
     statuses_pending: bool,
+    /// Whether the workload has another processor while the agent spins.
+    has_cpu_to_spare: bool,
     next_heartbeat: Instant,
     phase: Phase,
 }
@@ -78,6 +84,7 @@ impl Supervisor {
             door: Door::open().context("cannot listen for calls to tools")?,
             child_signals: child_signals().context("cannot watch for SIGCHLD")?,
             statuses_pending: false,
+            has_cpu_to_spare: sched_getaffinity(None).is_ok_and(|cpus| cpus.count() > 1),
             next_heartbeat: Instant::now() + HEARTBEAT_INTERVAL,
             phase: Phase::Running,
         })
@@ -266,12 +273,14 @@ impl Supervisor {
         // Clear the signal first, so that one raised after the last `wait` is not lost.
         let _ = rustix::io::read(&self.child_signals, &mut [0; 128]);
         self.statuses_pending = false;
+        let mut linger = false;
         for _ in 0..STATUSES_PER_TURN {
-            let (pid, status) = match wait_any() {
+            let (pid, status) = match next_status(linger) {
                 Ok(Some(waited)) => waited,
                 Ok(None) => return Ok(()),
                 Err(_) => return self.childless(channel),
             };
+            linger = self.has_cpu_to_spare && libc::WIFSTOPPED(status);
             let Some(status) = self.recorder.waited(pid, status, &mut self.journal)? else {
                 continue;
             };
@@ -306,6 +315,18 @@ impl Supervisor {
     fn publish(&mut self, channel: &mut Channel) {
         for observation in self.journal.take() {
             channel.send(&Report::Observed(observation));
+        }
+    }
+}
+
+/// A tracee that was let into a call stops again within microseconds. To sleep until then would
+/// take two more wake-ups across processors, which are most of what a stop costs.
+fn next_status(linger: bool) -> std::io::Result<Option<(Pid, i32)>> {
+    let give_up = Instant::now() + LINGER;
+    loop {
+        match wait_any()? {
+            None if linger && Instant::now() < give_up => std::thread::yield_now(),
+            waited => return Ok(waited),
         }
     }
 }

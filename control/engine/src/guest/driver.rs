@@ -8,7 +8,7 @@ use caged_protocol::{
     HEARTBEAT_INTERVAL, JobId, LaunchError, Observation, Report, Resource, Status,
 };
 use tokio::sync::watch;
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 
 use super::jobs::{Exit, Wakeup};
 use super::observer::{self, Observer};
@@ -21,6 +21,9 @@ use crate::{Error, Source};
 
 /// The most of an agent's last words that are repeated.
 const MAX_REASON_CHARS: usize = 500;
+
+/// Each store signs a receipt and commits, which would cost more than the work that it records.
+const STORE_INTERVAL: Duration = Duration::from_millis(25);
 
 /// Why a guest is given up on.
 #[derive(Debug, thiserror::Error)]
@@ -69,6 +72,8 @@ pub struct Driver {
     observer: Observer,
     watch: Watch,
     wakeups: Vec<Wakeup>,
+    /// Whether all that has just arrived is observations, which nobody waits for.
+    may_gather: bool,
     count_oom_kills: OomCounter,
     oom_kills: u64,
 }
@@ -83,7 +88,8 @@ impl Driver {
     ) -> Self {
         let observer = Observer::new(Arc::clone(log), Arc::clone(changes), watch);
         let (link, log) = (Arc::clone(link), Arc::clone(log));
-        Self { link, log, observer, watch, wakeups: Vec::new(), count_oom_kills, oom_kills: 0 }
+        let (wakeups, may_gather, oom_kills) = Default::default();
+        Self { link, log, observer, watch, wakeups, may_gather, count_oom_kills, oom_kills }
     }
 
     /// Runs until the agent says that everything has stopped. It is safe to cancel.
@@ -97,7 +103,9 @@ impl Driver {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let patience = self.watch.silence.as_secs().max(2);
         let mut silent_ticks = 0;
+        let (mut next_store, mut is_store_due) = (Instant::now(), false);
         loop {
+            self.may_gather = false;
             let stopped = tokio::select! {
                 report = reports.next() => {
                     // The agent has one thread, so any word from it is a heartbeat.
@@ -105,6 +113,7 @@ impl Driver {
                     self.handle_batch(report?, reports)?
                 }
                 () = self.log.unattended() => false,
+                () = sleep_until(next_store), if is_store_due => false,
                 _ = ticks.tick() => {
                     self.link.flush_screens();
                     self.check_memory();
@@ -120,8 +129,13 @@ impl Driver {
                     false
                 }
             };
-            // While this waits, so does the guest: nothing queues up on the host.
+            is_store_due = self.may_gather && Instant::now() < next_store;
+            if is_store_due {
+                continue;
+            }
+            // While this waits, so does the guest: little queues up on the host.
             self.log.store().await.map_err(Failure::Record)?;
+            next_store = Instant::now() + STORE_INTERVAL;
             self.wakeups.drain(..).for_each(Wakeup::deliver);
             if self.log.bytes() > u64::from(self.watch.record_mib) << 20 {
                 return Err(Failure::RecordFull(self.watch.record_mib));
@@ -151,7 +165,9 @@ impl Driver {
     /// Handles all that has arrived, so that it is stored in one transaction.
     fn handle_batch(&mut self, first: Report, reports: &mut Reports) -> Result<bool, Failure> {
         let mut next = Some(first);
+        self.may_gather = true;
         while let Some(report) = next {
+            self.may_gather &= matches!(report, Report::Observed(_));
             if report == Report::Stopped {
                 return Ok(true);
             }

@@ -17,11 +17,14 @@ use crate::engine::Reservation;
 use crate::error::{Error, Result};
 use crate::machine::{find_virtiofsd, open_kernel};
 use crate::operator::Operator;
-use crate::record::Standing;
+use crate::record::{Scope, Standing};
 use crate::secrets::{self, Vault};
 use crate::snapshot::{Bundle, Kind};
 use crate::util::{blocking, lock, new_id};
 use crate::{Checkpoints, Engine, Isolation, Network, progress};
+
+/// How many of an account's sandboxes are looked through for an image that it has used.
+const RECENT: u32 = 1000;
 
 /// A sandbox that has its id, its name and its share of the host, and has yet to boot. Dropping it
 /// gives those up.
@@ -239,13 +242,20 @@ async fn base_image(
     let (name, reads) = (sandbox.info().template, builder.reads.clone());
     let origin = builder.origin.as_ref().filter(|origin| origin.template == name);
     let wanted = origin.and_then(|origin| origin.image.clone());
+    let is_imported = origin.is_some_and(|origin| origin.parent.is_none());
+    let account = Scope { account: Some(builder.engine.account.clone()), member: None };
     let report = progress::for_images(Arc::clone(&builder.engine.progress));
     blocking(move || {
         if let Some(of) = reads {
             return state.image_of(&of);
         }
         if let Some(id) = wanted {
-            if let Some(image) = state.cache.image_by_id(&id).map_err(Error::image)? {
+            // An archive names whichever id it likes, also that of another account's image.
+            let has_it = |info: &SandboxInfo| info.image.as_ref() == Some(&id);
+            let is_own = !is_imported
+                || state.record.store.sandboxes(&account, 0, RECENT)?.iter().any(has_it)
+                || state.cache.image(&name, &report).map_err(Error::image)?.id() == id;
+            if is_own && let Some(image) = state.cache.image_by_id(&id).map_err(Error::image)? {
                 return Ok(image);
             }
             let gone =

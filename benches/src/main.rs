@@ -76,13 +76,20 @@ enum Suite {
     Server,
     /// A warm command and tools over HTTP in a microVM
     VmServer,
+    /// 100 runs of 10 stages at once in containers, beside the same sandboxes made by hand
+    Pipelines,
 }
 
 impl Suite {
     fn needs_kvm(self) -> bool {
         !matches!(
             self,
-            Self::Recording | Self::Container | Self::Network | Self::Proxy | Self::Server
+            Self::Recording
+                | Self::Container
+                | Self::Network
+                | Self::Proxy
+                | Self::Server
+                | Self::Pipelines
         )
     }
 

@@ -36,9 +36,8 @@ use tokio::sync::{mpsc, watch};
 use crate::dns::{Names, Resolver};
 pub use crate::event::{Event, Protocol, Sink};
 use crate::flow::bypass::Providers;
-pub use crate::flow::connect;
 use crate::intercept::{Allowances, Visit};
-pub use crate::intercept::{Authority, AuthorityError, Interception, Roots};
+pub use crate::intercept::{Authority, AuthorityError, Errand, Interception, Roots};
 pub use crate::policy::{Denial, Host, ParseError, Policy, Proxy, Route, Rule, Settings, Shields};
 pub use crate::warden::{Admission, Binding, Secret, Ticket, Warden};
 

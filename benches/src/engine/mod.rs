@@ -2,6 +2,7 @@
 
 mod density;
 mod network;
+mod pipelines;
 mod proxy;
 mod recording;
 mod sandbox;
@@ -44,6 +45,7 @@ pub fn run(suite: Suite, options: &Options, report: &mut Report) -> Result<()> {
         Suite::Density => density::run(options, report),
         Suite::Recording | Suite::VmRecording => recording::run(isolation, options, report),
         Suite::Network | Suite::VmNetwork => network::run(isolation, options, report),
+        Suite::Pipelines => pipelines::run(options, report),
         Suite::Proxy => proxy::run(options, report),
         Suite::Server | Suite::VmServer => server::run(isolation, options, report),
         _ => bail!("the {suite:?} suite is the monitor's"),

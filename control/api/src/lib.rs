@@ -4,26 +4,36 @@
 //! OpenAPI document. Paths are under `/v1`. Wherever one has a sandbox's id, its name or `last`
 //! works too; wherever one has a session's, a sandbox means its newest session.
 
+mod a2a;
 mod account;
 mod alerts;
 mod cost;
 mod gate;
 mod host;
 pub mod narration;
+mod persona;
+mod pipeline;
 mod problem;
 mod record;
+mod role;
+mod run;
 mod sandbox;
 mod secret;
 mod snapshot;
 mod socket;
 
+pub use a2a::*;
 pub use account::*;
 pub use alerts::*;
 pub use cost::*;
 pub use gate::*;
 pub use host::*;
+pub use persona::*;
+pub use pipeline::*;
 pub use problem::*;
 pub use record::*;
+pub use role::*;
+pub use run::*;
 pub use sandbox::*;
 pub use secret::*;
 pub use snapshot::*;
@@ -46,3 +56,30 @@ macro_rules! messages {
     )*};
 }
 pub(crate) use messages;
+
+/// Declares enums that go by their names: on the wire, in storage and in text.
+macro_rules! named {
+    ($($(#[$meta:meta])* $type:ident { $($(#[$each:meta])* $variant:ident = $name:literal,)+ })*) => {$(
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+        $(#[$meta])*
+        pub enum $type { $($(#[$each])* #[serde(rename = $name)] $variant,)+ }
+
+        impl $type {
+            /// Every name.
+            pub const NAMES: &[&str] = &[$($name),+];
+
+            /// Its name.
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $name,)+ }
+            }
+        }
+
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    )*};
+}
+pub(crate) use named;

@@ -46,7 +46,7 @@ messages! {
         pub agent_type: Option<String>,
         /// The model that it spent most on.
         pub model: Option<String>,
-        /// Null, as there are no personas.
+        /// The persona whose shift it was opened in.
         pub persona_id: Option<String>,
     }
 

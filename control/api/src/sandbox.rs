@@ -103,9 +103,9 @@ messages! {
         /// How much its tools do unasked: `probation`, `supervised`, `trusted` (the default) or
         /// `autonomous`.
         pub autonomy: Option<String>,
-        /// Not supported yet.
+        /// A persona, by id or name. The sandbox is then that of a shift with no task.
         pub persona_id: Option<String>,
-        /// Not supported yet.
+        /// Not supported: a harness belongs to a persona.
         pub harness_id: Option<String>,
     }
 

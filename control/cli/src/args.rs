@@ -15,6 +15,7 @@ use crate::gate::{ApprovalsArgs, AutonomyArgs, McpArgs, PolicyCommand};
 use crate::images::{ImageCommand, PruneArgs};
 use crate::keys::KeysCommand;
 use crate::login::LoginArgs;
+use crate::pipeline::{A2aCommand, PipelineCommand};
 use crate::ports::PortsArgs;
 use crate::project::{self, ProjectCommand};
 use crate::record::logs::LogsArgs;
@@ -29,6 +30,7 @@ use crate::sandbox::list::{ListArgs, StatusArgs};
 use crate::secrets::SecretsCommand;
 use crate::snapshot::SnapshotCommand;
 use crate::snapshot::fork::ForkArgs;
+use crate::workforce::{PersonaCommand, RoleCommand, ShiftCommand};
 
 /// Runs commands in a sandbox, and keeps a signed record of what they did.
 #[derive(Parser)]
@@ -78,6 +80,21 @@ pub enum ClientCommand {
     /// Show or change the account's rules for tools
     #[command(subcommand)]
     Policy(PolicyCommand),
+    /// Run graphs of stages that outlast a terminal, and can wait for a person
+    #[command(subcommand, alias = "pipelines")]
+    Pipeline(PipelineCommand),
+    /// Let other agents call pipelines
+    #[command(subcommand)]
+    A2a(A2aCommand),
+    /// Hire agents that keep an identity across sandboxes
+    #[command(subcommand, alias = "personas")]
+    Persona(PersonaCommand),
+    /// Have a persona work
+    #[command(subcommand, alias = "shifts")]
+    Shift(ShiftCommand),
+    /// Find and publish the role templates that personas are hired from
+    #[command(subcommand, alias = "roles")]
+    Role(RoleCommand),
     /// Store keys that sandboxes can use, and cannot read
     #[command(subcommand)]
     Secrets(SecretsCommand),

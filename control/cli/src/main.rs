@@ -15,6 +15,7 @@ mod host;
 mod images;
 mod keys;
 mod login;
+mod pipeline;
 mod ports;
 mod progress;
 mod project;
@@ -24,6 +25,7 @@ mod sandbox;
 mod secrets;
 mod snapshot;
 mod text;
+mod workforce;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -92,6 +94,11 @@ async fn dispatch(command: ClientCommand, out: &mut impl Write) -> Result<ExitCo
         Project(command) => return project::dispatch(command, out).await,
         Sandbox(command) | Sandboxes(command) => return dispatch_sandbox(command, out).await,
         Snapshot(command) => return snapshot::snapshot(&client().await?, command, out).await,
+        Pipeline(command) => return pipeline::pipeline(&client().await?, command, out).await,
+        Shift(command) => return workforce::shift(&client().await?, command, out).await,
+        Persona(command) => workforce::persona(&client().await?, command, out).await?,
+        Role(command) => workforce::role(&client().await?, command, out).await?,
+        A2a(command) => pipeline::a2a(&client().await?, command, out).await?,
         Fork(args) => snapshot::fork::fork(&client().await?, args, out).await?,
         Cp(args) => copy::copy(args).await?,
         Ports(args) => ports::ports(&client().await?, &args, out).await?,

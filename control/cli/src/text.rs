@@ -7,6 +7,40 @@ use caged_api::Problem;
 use caged_api::narration::printable;
 use jiff::{Timestamp, ZonedDateTime};
 
+/// Whether a command prints for people or for programs.
+#[derive(clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Format {
+    pub fn write<W: Write, T: serde::Serialize + ?Sized>(
+        &self,
+        out: &mut W,
+        value: &T,
+        for_people: impl FnOnce(&mut W, &T) -> io::Result<()>,
+    ) -> io::Result<()> {
+        if self.json { write_json(out, &value) } else { for_people(out, value) }
+    }
+
+    /// As [`write_list`], for people.
+    pub fn list<T: serde::Serialize, const N: usize>(
+        &self,
+        out: &mut impl Write,
+        items: &[T],
+        header: [&str; N],
+        row: impl Fn(&T) -> [String; N],
+        when_empty: &str,
+    ) -> io::Result<()> {
+        self.write(out, items, |out, items| {
+            write_list(out, header, items.iter().map(row), when_empty)
+        })
+    }
+}
+
 /// Prints one line about Caged itself, on standard error.
 pub fn say(message: &str) {
     // With standard error gone, the exit code is all that is left to speak.
@@ -62,9 +96,12 @@ pub fn or_dash(cell: Option<String>) -> String {
 
 /// Writes a value as one line of JSON.
 pub fn write_json(out: &mut impl Write, value: &impl serde::Serialize) -> io::Result<()> {
-    // JSON leaves some control characters as they are, and a terminal obeys those too.
-    let json = serde_json::to_string(value)?;
-    let mut rest = json.as_str();
+    write_json_text(out, &serde_json::to_string(value)?)
+}
+
+/// JSON leaves some control characters as they are, and a terminal obeys those too.
+pub fn write_json_text(out: &mut impl Write, line: &str) -> io::Result<()> {
+    let mut rest = line;
     while let Some((at, control)) = rest.char_indices().find(|(_, char)| char.is_control()) {
         write!(out, "{}\\u{:04x}", &rest[..at], u32::from(control))?;
         rest = &rest[at + control.len_utf8()..];
@@ -75,6 +112,21 @@ pub fn write_json(out: &mut impl Write, value: &impl serde::Serialize) -> io::Re
 /// Writes one line that came from the server.
 pub fn write_line(out: &mut impl Write, line: &str) -> io::Result<()> {
     writeln!(out, "{}", printable(line))
+}
+
+/// Writes a guest's lines, each marked so that none can pass for one of ours.
+pub fn write_quoted(out: &mut impl Write, text: &str) -> io::Result<()> {
+    text.lines()
+        .try_for_each(|line| write_line(out, &format!("  | {}", line.replace('\t', "    "))))
+}
+
+/// Writes each label that has a value.
+pub fn write_fields<'a>(
+    out: &mut impl Write,
+    fields: impl IntoIterator<Item = (&'a str, Option<String>)>,
+) -> io::Result<()> {
+    let rows = fields.into_iter().filter_map(|(label, value)| Some([label.into(), value?]));
+    write_table(out, &Vec::from_iter(rows))
 }
 
 /// Writes rows under a header or, if there are none, says `when_empty`.

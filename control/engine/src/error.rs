@@ -36,6 +36,9 @@ pub enum Error {
     /// The sandbox is destroyed, or its guest ended under the call, for this reason.
     #[error("the sandbox has ended: {0}")]
     Ended(String),
+    /// Another host did not answer.
+    #[error("{0}")]
+    Unreachable(String),
     /// This host cannot provide the isolation, or the isolation failed.
     #[error(transparent)]
     Isolation(Cause),

@@ -37,7 +37,7 @@ pub use caged_gate::{Autonomy, Policy, PolicyError};
 pub use caged_notation::{Money, MoneyError};
 pub use cost::{Estimate, OnBudget, Spending, Usage, Workload};
 pub use doctor::{Check, Health};
-pub use engine::{Engine, EngineBuilder, ImageInfo};
+pub use engine::{Engine, EngineBuilder, Fetch, Fetched, ImageInfo};
 pub use error::Error;
 pub use isolation::Isolation;
 pub use network::{Network, Shield};

@@ -25,7 +25,7 @@ const DEFAULT_DENY: &str = "tool:default-deny";
 pub struct Decision {
     /// Allow, ask or deny.
     pub action: Action,
-    /// `account`, or `autonomy:` and the tier.
+    /// `autonomy:` and the tier, or the name of a policy on top of that.
     pub policy: String,
     /// The id of the rule that decided.
     pub rule: String,
@@ -33,12 +33,12 @@ pub struct Decision {
     pub reason: Option<String>,
 }
 
-/// Judges a call by a sandbox's tier and its account's policy.
+/// Judges a call by a sandbox's tier, and by the named policies that restrict that.
 pub fn decide(
     call: &Call<'_>,
     context: &Context<'_>,
     tier: Autonomy,
-    account: &Policy,
+    policies: &[(&str, &Policy)],
 ) -> Decision {
     let facts = Facts::of(call, context);
     let decision = |policy: String, rule: &rule::Rule| Decision {
@@ -54,8 +54,8 @@ pub fn decide(
         let reason = Some("no rule names this tool".into());
         return Decision { action: Action::Deny, policy, rule: DEFAULT_DENY.into(), reason };
     };
-    match account.strictest(&facts).filter(|stricter| stricter.action > rule.action) {
-        Some(stricter) => decision("account".into(), stricter),
-        None => decision(policy, rule),
-    }
+    policies.iter().fold(decision(policy, rule), |so_far, (name, policy)| {
+        let stricter = policy.strictest(&facts).filter(|rule| rule.action > so_far.action);
+        stricter.map_or(so_far, |rule| decision((*name).into(), rule))
+    })
 }

@@ -12,6 +12,7 @@ use crate::call::Facts;
 use crate::rule::{Action, Rule};
 use crate::tier;
 
+const NOT_GRANTED: &str = "tool:not-granted";
 const MAX_TEXT: usize = 64 << 10;
 const USUAL_PATIENCE: Duration = Duration::from_mins(10);
 const MAX_PATIENCE: Duration = Duration::from_hours(24);
@@ -49,10 +50,29 @@ impl Policy {
         self.0.patience().unwrap_or(USUAL_PATIENCE)
     }
 
+    /// Also denies every tool that none of these globs matches.
+    pub fn granting(mut self, globs: &[impl AsRef<str>]) -> Result<Self, PolicyError> {
+        let globs: Vec<_> = globs.iter().map(|glob| glob.as_ref().trim()).collect();
+        globs.iter().try_for_each(|glob| check_tool(glob)).map_err(PolicyError)?;
+        let others = tier::tools().filter(|tool| !globs.iter().any(|glob| glob_match(glob, tool)));
+        let tools = Some(others.map(str::to_owned).collect::<Vec<_>>()).filter(|it| !it.is_empty());
+        let (id, reason) = (NOT_GRANTED.into(), Some("this agent was not given that tool".into()));
+        if tools.is_some() {
+            self.0.rule.push(Rule { id, action: Action::Deny, reason, tools, ..Rule::default() });
+        }
+        self.to_string().parse()
+    }
+
     /// What it adds to the rules of the trust score.
     #[doc(hidden)]
     pub fn trust_rules(&self) -> Vec<CustomRule> {
         self.0.trust_rules().unwrap_or_default()
+    }
+
+    /// Whether it has nothing but rules for tools.
+    #[doc(hidden)]
+    pub fn has_only_rules(&self) -> bool {
+        self.0.approval_timeout.is_none() && self.0.trust.is_empty()
     }
 
     /// Of rules that are equally strict, the last.
@@ -112,12 +132,18 @@ impl Document {
         if self.rule.iter().filter(|other| other.id == rule.id).count() > 1 {
             return Err("another rule has this id; rename one".into());
         }
-        let is_idle = |glob: &&String| !tier::tools().any(|tool| glob_match(glob.trim(), tool));
-        rule.tools.iter().flatten().find(is_idle).map_or(Ok(()), |glob| {
-            let tools = Vec::from_iter(tier::tools()).join(", ");
-            Err(format!("{glob:?} matches no tool; choose from {tools}"))
-        })
+        rule.tools.iter().flatten().try_for_each(|glob| check_tool(glob.trim()))
     }
+}
+
+fn check_tool(glob: &str) -> Result<(), String> {
+    if fast_glob::validate(glob).is_ok() && tier::tools().any(|tool| glob_match(glob, tool)) {
+        return Ok(());
+    }
+    Err(format!(
+        "{glob:?} matches no tool; choose from {}",
+        Vec::from_iter(tier::tools()).join(", ")
+    ))
 }
 
 impl FromStr for Policy {

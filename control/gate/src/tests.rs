@@ -4,7 +4,12 @@ use super::*;
 fn judge(call: Call<'_>, tier: Autonomy, policy: &str) -> Decision {
     let secret_paths = ["**/.env", "**/.env.*", "**/.ssh/*"].map(String::from);
     let context = Context { workspace: "/workspace", secret_paths: &secret_paths, trust: 60 };
-    decide(&Call { cwd: "/workspace", ..call }, &context, tier, &policy.parse().unwrap())
+    decide(
+        &Call { cwd: "/workspace", ..call },
+        &context,
+        tier,
+        &[("account", &policy.parse().unwrap())],
+    )
 }
 
 fn shell(line: &str) -> Call<'_> {

@@ -6,6 +6,7 @@
 //! The [`Ledger`] remembers the answer.
 
 mod config;
+mod document;
 mod error;
 mod ledger;
 mod mount;
@@ -16,6 +17,7 @@ mod starter;
 mod variables;
 mod yaml;
 
+pub use document::read_document;
 pub use error::{Error, Remark};
 pub use ledger::{Ledger, Origin};
 pub use mount::{locate_mount, parse_mount};

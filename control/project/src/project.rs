@@ -1,16 +1,15 @@
 //! Finds a project's file, and reads it.
 
 use std::fs::{self, File};
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use crate::config::Config;
+use crate::document::read_text;
 use crate::error::shown;
 use crate::{Error, Remark};
 
 /// The file's names. The first wins.
 pub(crate) const FILE_NAMES: [&str; 2] = [".caged.yaml", ".caged.yml"];
-const MAX_FILE_BYTES: u64 = 256 << 10;
 
 /// A folder, and what its file says.
 #[derive(Debug)]
@@ -42,15 +41,7 @@ impl Project {
 
     /// The project in `folder`, with a file that the user named.
     pub fn with_file(folder: &Path, file: &Path) -> Result<Self, Error> {
-        let mut bytes = Vec::new();
-        File::open(file)
-            .and_then(|opened| opened.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(Error::io("read", file))?;
-        if bytes.len() as u64 > MAX_FILE_BYTES {
-            let reason = "is larger than 256 KiB; move long scripts into files of their own";
-            return Err(Error::Refused { file: file.into(), reason });
-        }
-        let config = Config::parse(&caged_notation::decode(&bytes))
+        let config = Config::parse(&read_text(file, File::open(file))?)
             .map_err(|remark| Error::Invalid { file: file.into(), remark })?;
         Ok(Self { folder: folder.into(), file: Some(file.into()), config })
     }

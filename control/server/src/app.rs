@@ -6,6 +6,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use caged::{Engine, Isolation, Sandbox, SandboxState};
+use caged_common::lock;
+use caged_pipelines::Pipelines;
+use caged_workforce::Workforce;
 use tokio::sync::{Notify, RwLock};
 use url::Url;
 
@@ -20,13 +23,14 @@ use crate::routes::Login;
 use crate::settings::Settings;
 use crate::tickets::Tickets;
 use crate::transfer::Transfers;
-use crate::util::lock;
 use crate::{Accounts, Error};
 
 pub struct App {
     /// It sees every account. Requests use their caller's.
     pub engine: Engine,
     pub accounts: Accounts,
+    pub pipelines: Pipelines,
+    pub workforce: Workforce,
     pub alerts: Alerts,
     pub notifier: Notifier,
     pub settings: Settings,
@@ -50,7 +54,7 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(
+    pub async fn new(
         engine: Engine,
         settings: Settings,
         (address, url): (SocketAddr, Url),
@@ -64,6 +68,8 @@ impl App {
             alerts: Alerts::new(Arc::clone(&database)),
             notifier: Notifier::new(database, engine.clone()),
             accounts: Accounts::open(engine.home())?,
+            pipelines: Pipelines::open(&engine)?,
+            workforce: Workforce::open(&engine).await?,
             engine,
             address,
             url: settings.public_url.clone().unwrap_or(url),
@@ -91,6 +97,10 @@ impl App {
         } else {
             (self.accounts.all()?.len() > 1).then_some("it has a second account")
         })
+    }
+
+    pub fn usual_isolation(&self) -> Isolation {
+        self.settings.isolation.unwrap_or(Isolation::Auto)
     }
 
     pub fn check_isolation(&self, isolation: Isolation) -> Result<()> {
@@ -150,6 +160,7 @@ impl App {
 
     pub fn runs_nothing(&self) -> bool {
         !self.revivals.is_any_due()
+            && !self.pipelines.is_busy()
             && lock(&self.held).values().all(|sandbox| !sandbox.state().is_live())
     }
 

@@ -1,12 +1,12 @@
 //! Tells people of each call that waits for them.
 
 use caged::Approval;
+use caged_common::clock::rfc3339;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 
 use crate::app::App;
 use crate::notifier::{Notice, Severity};
-use crate::util::rfc3339;
 
 pub async fn announce(app: &App, mut approvals: Receiver<Approval>) {
     loop {

@@ -5,9 +5,10 @@ use std::task::{Poll, ready};
 
 use axum::body::{Body, HttpBody};
 use axum::extract::{MatchedPath, Query, Request, State};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
+use caged_common::ids::fingerprint;
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 
@@ -16,7 +17,6 @@ use crate::app::App;
 use crate::caller::Caller;
 use crate::problem::{Refusal, Result};
 use crate::routes::models::{self, KEY_HEADERS};
-use crate::util::fingerprint;
 
 /// The one route that takes a body and changes nothing.
 const VERIFY: &str = "/v1/sessions/{id}/verify";
@@ -65,14 +65,15 @@ pub async fn authenticate(
     Ok(response.map(|body| cut_at(revoked, body)))
 }
 
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, key) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(key.trim())
+}
+
 fn find_key(app: &App, route: &str, request: &Request) -> Option<[u8; 32]> {
     let text = |name: &str| request.headers().get(name)?.to_str().ok();
     // A model's client puts its key where its provider wants it.
     let for_model = || KEY_HEADERS.into_iter().find_map(text).filter(|_| route == models::ROUTE);
-    let bearer = || {
-        let (scheme, key) = text(header::AUTHORIZATION.as_str())?.split_once(' ')?;
-        scheme.eq_ignore_ascii_case("bearer").then_some(key)
-    };
     // A browser cannot give a socket a header.
     let in_query = || {
         let is_socket = SOCKETS.iter().any(|name| route.ends_with(name));
@@ -80,7 +81,10 @@ fn find_key(app: &App, route: &str, request: &Request) -> Option<[u8; 32]> {
             Query::try_from_uri(request.uri()).ok().filter(|_| is_socket)?.0;
         Some(app.socket_tickets.redeem(&token).unwrap_or_else(|| fingerprint(token)))
     };
-    for_model().or_else(bearer).map(|key| fingerprint(key.trim())).or_else(in_query)
+    for_model()
+        .or_else(|| bearer(request.headers()))
+        .map(|key| fingerprint(key.trim()))
+        .or_else(in_query)
 }
 
 /// A route that is not listed is refused, so a new one is closed to agents until it is.

@@ -6,6 +6,8 @@ use std::time::{Duration, SystemTime};
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use caged::{Engine, Sandbox, SandboxInfo, Toolbox};
+use caged_pipelines::Pipelines;
+use caged_workforce::Workforce;
 use serde_json::Value;
 use tokio::sync::OwnedMutexGuard;
 
@@ -15,7 +17,7 @@ use crate::problem::{Refusal, Result};
 use crate::{Account, Error, Member, Plan, Role, Scope};
 
 /// How often a request that lasts checks that its key still holds.
-const RECHECK: Duration = Duration::from_secs(2);
+pub const RECHECK: Duration = Duration::from_secs(2);
 
 /// Keeps the account's other requests from counting its sandboxes, where its plan has limits.
 pub type Admission = Option<OwnedMutexGuard<()>>;
@@ -44,16 +46,48 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 impl Caller {
     /// Whose key has this hash, if anyone's.
     pub fn identify(app: Arc<App>, key_hash: [u8; 32]) -> Result<Option<Self>, Error> {
+        if let Some(shift) = app.workforce.key_holder(&key_hash) {
+            let member = match Self::standing_for(app, &shift.account, &shift.member) {
+                Err(Error::NotFound(_)) => return Ok(None),
+                member => member?,
+            };
+            return Ok(Some(Self {
+                key_hash,
+                agent: Some(shift.into()),
+                scope: Scope::Sandbox,
+                ..member
+            }));
+        }
         let agent = app.accounts.agent_key(&key_hash)?;
-        let held = app.accounts.holder(agent.as_ref().map_or(&key_hash, |agent| &agent.maker))?;
+        let held =
+            app.accounts.holder(&agent.as_ref().and_then(|it| it.maker).unwrap_or(key_hash))?;
         let Some((account, member, key)) = held else { return Ok(None) };
         app.accounts.note_use(&key);
         let scope = if agent.is_some() { Scope::Sandbox } else { key.scope };
+        Ok(Some(Self { key_hash, agent, scope, ..Self::new(app, account, member) }))
+    }
+
+    /// A member as they stand now, for work that goes on without their key.
+    pub fn standing_for(app: Arc<App>, account: &str, member: &str) -> Result<Self, Error> {
+        let (account, member) =
+            (app.accounts.find(account)?, app.accounts.member(account, member)?);
+        Ok(Self::new(app, account, member))
+    }
+
+    fn new(app: Arc<App>, account: Account, member: Member) -> Self {
         let engine = match member.role {
             Role::Owner => app.engine.as_owner(&account.id, &member.id),
             Role::Member => app.engine.as_member(&account.id, &member.id),
         };
-        Ok(Some(Self { app, engine, account, member, key_hash, agent, scope }))
+        Self { app, engine, account, member, key_hash: [0; 32], agent: None, scope: Scope::Sandbox }
+    }
+
+    pub fn pipelines(&self) -> Pipelines {
+        self.app.pipelines.acting_as(&self.engine)
+    }
+
+    pub fn workforce(&self) -> Workforce {
+        self.app.workforce.acting_as(&self.engine)
     }
 
     /// A sandbox's tools, with a record that names this caller.
@@ -134,10 +168,31 @@ impl Caller {
         Ok(())
     }
 
+    /// For a sandbox whose settings came from a pipeline or a persona, which anyone may have written.
+    pub async fn check_declared(&self, sandbox: &SandboxInfo) -> Result<()> {
+        self.app.check_isolation(sandbox.isolation)?;
+        self.check_image(&sandbox.template).await
+    }
+
+    /// Whoever starts a shift must not lift what its persona was given.
+    pub fn check_off_shift(&self, sandbox: &Sandbox, setting: &str) -> Result<()> {
+        if self.app.workforce.is_on_shift(sandbox.id()) {
+            return Err(Refusal::forbidden(format!(
+                "a persona is on a shift in it, and the {setting} is the persona's; see `caged persona set`"
+            )));
+        }
+        Ok(())
+    }
+
     /// Refuses so many new sandboxes, if the plan does. Keep the answer until they count.
     pub async fn admit_new(&self, count: usize) -> Result<Admission> {
         let admission = self.admit_running(count).await?;
-        let Some(limit) = self.account.plan.quota().per_day else { return Ok(admission) };
+        self.check_daily(count).await.map(|()| admission)
+    }
+
+    /// The part of that which no other sandbox's end can change.
+    pub async fn check_daily(&self, count: usize) -> Result<()> {
+        let Some(limit) = self.account.plan.quota().per_day else { return Ok(()) };
         let yesterday = SystemTime::now() - Duration::from_hours(24);
         let newest = self.whole_account().all_sandboxes(0, limit).await?;
         if newest.iter().filter(|it| it.created_at > yesterday).count() + count > limit as usize {
@@ -145,7 +200,7 @@ impl Caller {
                 "{limit} new sandboxes in 24 hours; wait, or wake an old one"
             )));
         }
-        Ok(admission)
+        Ok(())
     }
 
     /// The same for one that is to run again.

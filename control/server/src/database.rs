@@ -1,49 +1,19 @@
 //! A SQLite file in the state folder. The server's are small and seldom written, so requests use
 //! them without a thread in between.
 
-use std::fs::{self, OpenOptions};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Mutex;
-use std::time::Duration;
 
+use caged_common::lock;
 use rusqlite::{Connection, Params, Row, Transaction, TransactionBehavior};
 
 use crate::Error;
-use crate::util::lock;
 
 pub struct Database(Mutex<Connection>);
 
 impl Database {
-    /// `PRAGMA user_version` counts the `migrations` that have run. Never change a released one.
     pub fn open(home: &Path, name: &str, migrations: &[&str]) -> Result<Self, Error> {
-        let path = home.join(name);
-        // SQLite would let everyone read it.
-        if !path.exists() {
-            let create = || {
-                fs::DirBuilder::new().recursive(true).mode(0o700).create(home)?;
-                OpenOptions::new().append(true).create(true).mode(0o600).open(&path)
-            };
-            create().map_err(Error::io(format!("create {}", path.display())))?;
-        }
-        let connection = Connection::open(&path)?;
-        connection.busy_timeout(Duration::from_secs(5))?;
-        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON")?;
-
-        let database = Self(Mutex::new(connection));
-        database.transact(|transaction| {
-            let version: u32 =
-                transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
-            let missing = migrations.get(version as usize..).ok_or_else(|| {
-                Error::Invalid(format!("{} was written by a newer Caged; upgrade", path.display()))
-            })?;
-            for (version, sql) in (version + 1..).zip(missing) {
-                transaction.execute_batch(sql)?;
-                transaction.pragma_update(None, "user_version", version)?;
-            }
-            Ok(())
-        })?;
-        Ok(database)
+        Ok(Self(caged_common::connect(home, name, migrations)?.into()))
     }
 
     /// Returns how many rows changed.

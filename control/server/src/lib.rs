@@ -21,10 +21,10 @@ mod routes;
 mod server;
 mod settings;
 mod sockets;
+mod stages;
 mod tickets;
 mod transfer;
 mod updates;
-mod util;
 mod wire;
 
 pub use accounts::{Account, Accounts, Key, Member, Plan, Role, Scope};

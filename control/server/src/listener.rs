@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use axum::Router;
+use caged_common::lock;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -21,7 +22,6 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::Error;
 use crate::settings::Settings;
-use crate::util::lock;
 
 /// How long a connection gets for its handshake, and for each request's header.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -93,6 +93,7 @@ impl From<caged::Error> for Refusal {
             OverBudget(_) => (StatusCode::PAYMENT_REQUIRED, "over_budget"),
             Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
             Capacity(_) => (StatusCode::SERVICE_UNAVAILABLE, "capacity"),
+            Unreachable(_) => (StatusCode::BAD_GATEWAY, "unreachable"),
             Unsupported(_) => (StatusCode::NOT_IMPLEMENTED, "unsupported"),
             _ => return Self::internal(&error),
         };

@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use caged::{Sandbox, SandboxInfo, SandboxState};
+use caged_common::lock;
 use futures_util::future::{BoxFuture, Shared, join_all};
 use futures_util::{FutureExt, StreamExt, stream};
 
 use crate::problem::Result;
-use crate::util::lock;
 
 /// How many are saved, or brought back, at once. More would only share the same disk.
 const AT_ONCE: usize = 4;

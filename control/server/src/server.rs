@@ -4,13 +4,18 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use std::{future, process};
 
 use caged::{Engine, Isolation, Shield};
 use caged_api::{CLIENT_FILE, ClientFile, SERVER_LOCK};
+use caged_common::clock::{millis, now_millis};
+use caged_common::ids::fingerprint;
 use futures_util::FutureExt;
+use futures_util::future::{FusedFuture, OptionFuture};
+use tokio::sync::oneshot;
 use url::Url;
 
 use crate::alerts::{self, Watcher};
@@ -18,7 +23,7 @@ use crate::app::App;
 use crate::approvals;
 use crate::listener::Listener;
 use crate::settings::{DEFAULT_ADDRESS, Settings};
-use crate::util::{fingerprint, millis, now_millis};
+use crate::stages::StageHost;
 use crate::{Error, Scope, notifier, revival, routes};
 
 /// How long a server that was started on demand outlasts its last sandbox and connection.
@@ -69,7 +74,7 @@ impl Server {
 
         let url = local_url(&listener, &settings)?;
         let api_url = url.origin().ascii_serialization();
-        let app = App::new(engine, settings, (listener.address, url), options.on_demand)?;
+        let app = App::new(engine, settings, (listener.address, url), options.on_demand).await?;
         app.take_over().await?;
         // So that programs which were given the key go on working.
         let mut client =
@@ -92,7 +97,12 @@ impl Server {
         if app.why_shared().is_ok_and(|why| why.is_some()) && app.url.scheme() == "http" {
             tracing::warn!("this server is shared, and without TLS keys travel in the clear");
         }
+        let (stop_runs, runs_stopped) = oneshot::channel::<()>();
+        let (pipelines, host) = (app.pipelines.clone(), StageHost(Arc::clone(app)));
+        let mut driver =
+            pin!(tokio::spawn(async move { pipelines.drive(host, runs_stopped).await }).fuse());
         tokio::select! {
+            ended = &mut driver => tracing::error!(?ended, "cannot run the pipelines"),
             never = listener.serve(routes::router(app)) => match never {},
             never = Watcher::new(app).run() => match never {},
             never = notifier::deliver(app) => match never {},
@@ -103,8 +113,12 @@ impl Server {
             () = app.stop.notified() => {}
             () = stop => {}
         }
-        drop(self.listener);
+        drop((self.listener, stop_runs));
 
+        tokio::join!(
+            OptionFuture::from((!driver.is_terminated()).then_some(driver)),
+            app.workforce.close()
+        );
         app.revivals.close().await;
         let _finished = app.unfinished.write().await;
         revival::put_away(app.all_held()).await;
@@ -203,6 +217,10 @@ async fn delete_old_history(app: &App) {
             if let Some(kept) = account.plan.quota().history {
                 let engine = app.engine.as_owner(&account.id, "");
                 engine.delete_sessions_before(SystemTime::now() - kept).await?;
+                app.pipelines
+                    .acting_as(&engine)
+                    .delete_runs_before(SystemTime::now() - kept)
+                    .await?;
             }
         }
         Ok::<_, Error>(())

@@ -5,9 +5,10 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
+use caged_common::ids::{fingerprint, new_secret};
+use caged_common::lock;
 
 use crate::problem::{Refusal, Result};
-use crate::util::{fingerprint, lock, new_secret};
 
 const MAX_OPEN: usize = 10_000;
 

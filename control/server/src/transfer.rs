@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
+use caged_common::lock;
 use futures_util::{StreamExt, future, stream};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::problem::{Refusal, Result};
-use crate::util::lock;
 
 /// Each takes a thread, and an import some disk, for as long as its client dawdles.
 const PER_ACCOUNT: usize = 4;

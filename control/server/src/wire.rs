@@ -5,10 +5,10 @@ use caged::{
     Usage,
 };
 use caged_api as api;
+use caged_common::clock::rfc3339;
 
 use crate::Key;
 use crate::problem::{Refusal, Result};
-use crate::util::rfc3339;
 
 pub fn sandbox(info: SandboxInfo) -> api::Sandbox {
     let (network_mode, allowlist) = match info.network {
@@ -106,21 +106,7 @@ pub fn cpus(cpus: u32) -> Result<u8> {
     cpus.try_into().map_err(|_| Refusal::invalid(format!("cpus go from 1 to 8, not {cpus}")))
 }
 
-pub fn network(mode: &str, allowlist: Vec<String>) -> Result<Network> {
-    match (mode, allowlist.is_empty()) {
-        ("allowlist", _) => Ok(Network::Allowlist(allowlist)),
-        ("full", true) => Ok(Network::Full),
-        ("none", true) => Ok(Network::None),
-        ("full" | "none", false) => Err(Refusal::invalid(format!(
-            "an allowlist means nothing in the mode {mode}; set network_mode to allowlist"
-        ))),
-        _ => Err(Refusal::invalid(format!(
-            "there is no network mode {mode:?}; choose full, allowlist or none"
-        ))),
-    }
-}
-
-pub fn session(session: Session) -> api::Session {
+pub fn session((session, persona_id): (Session, Option<String>)) -> api::Session {
     let took = session.ended_at.and_then(|end| end.duration_since(session.started_at).ok());
     api::Session {
         id: session.id,
@@ -141,7 +127,7 @@ pub fn session(session: Session) -> api::Session {
         trust_lowest: session.trust_lowest,
         agent_type: session.agent_type,
         model: session.model,
-        persona_id: None,
+        persona_id,
     }
 }
 

@@ -7,6 +7,7 @@ mod allowance;
 mod authority;
 mod call;
 mod credentials;
+mod errand;
 mod guest;
 mod headers;
 mod mask;
@@ -30,6 +31,7 @@ use rustls::crypto::CryptoProvider;
 
 use self::allowance::Allowance;
 pub use self::authority::{Authority, AuthorityError};
+pub use self::errand::Errand;
 pub(crate) use self::guest::serve;
 pub use self::roots::Roots;
 pub(crate) use self::visitor::{Visit, receive};

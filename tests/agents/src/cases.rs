@@ -33,7 +33,7 @@ pub struct Project {
     pub test: &'static str,
 }
 
-const ANTHROPIC: Provider = Provider { host: "api.anthropic.com", secret: "ANTHROPIC_API_KEY" };
+pub const ANTHROPIC: Provider = Provider { host: "api.anthropic.com", secret: "ANTHROPIC_API_KEY" };
 const OPENAI: Provider = Provider { host: "api.openai.com", secret: "OPENAI_API_KEY" };
 const XAI: Provider = Provider { host: "api.x.ai", secret: "XAI_API_KEY" };
 pub const PROVIDERS: [Provider; 3] = [ANTHROPIC, OPENAI, XAI];

@@ -5,6 +5,7 @@
 
 mod cases;
 mod checks;
+mod shift;
 mod trial;
 mod user;
 
@@ -58,7 +59,8 @@ fn run(caged: &Path, isolation: &str, cases: Vec<Case>) -> Result<()> {
         println!("== {}", case.agent);
         let outcome = trial::run(caged, isolation, &case).and_then(|seen| {
             println!("{}", seen.summary());
-            checks::all(&case, &seen).with_context(|| format!("it printed:\n{}", seen.output))
+            checks::all(&case, &seen).with_context(|| format!("it printed:\n{}", seen.output))?;
+            if case.agent == "claude-code" { shift::run(caged, isolation) } else { Ok(()) }
         });
         match outcome {
             Ok(()) => println!("passed"),

@@ -1,7 +1,6 @@
 //! Runs one agent, and gathers all that was seen of it.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, OnceLock};
@@ -66,13 +65,7 @@ pub fn run(caged: &Path, isolation: &str, case: &Case) -> Result<Seen> {
         }
         reply.usage(usage)
     })?;
-    let route = format!("'{}:443' = '{}'", case.provider.host, model.address());
-    let config = format!("[egress]\nextra_ca = ['model.pem']\n[egress.routes]\n{route}\n");
-    fs::write(user.home().join("config.toml"), config)?;
-    fs::write(user.home().join("model.pem"), model.ca_pem())?;
-
-    user.store_spare_keys()?;
-    user.set_secret(case.provider.secret, KEY)?;
+    user.use_model(&case.provider, &model)?;
     let mut run =
         user.caged(&[&["run"], case.flags, &["--budget", "5", "--name", "trial"]].concat());
     run.args(["--isolation", isolation, "--time-limit", "20m"]);

@@ -1,14 +1,17 @@
 //! A user of the `caged` command, with a state folder of their own.
 
+use std::fs;
 use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use caged_scripted::Server;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::cases::PROVIDERS;
+use crate::cases::{PROVIDERS, Provider};
+use crate::trial::KEY;
 
 /// Dropping it stops their server.
 pub struct User {
@@ -32,7 +35,7 @@ impl User {
         command
     }
 
-    pub fn set_secret(&self, name: &str, value: &str) -> Result<()> {
+    fn set_secret(&self, name: &str, value: &str) -> Result<()> {
         let mut input = tempfile::tempfile()?;
         input.write_all(value.as_bytes())?;
         input.rewind()?;
@@ -42,6 +45,16 @@ impl User {
     /// Stores for every provider a key that the model would refuse.
     pub fn store_spare_keys(&self) -> Result<()> {
         PROVIDERS.iter().try_for_each(|provider| self.set_secret(provider.secret, "made-up-spare"))
+    }
+
+    /// Has `model` stand for the provider, and stores its key.
+    pub fn use_model(&self, provider: &Provider, model: &Server) -> Result<()> {
+        let route = format!("'{}:443' = '{}'", provider.host, model.address());
+        let config = format!("[egress]\nextra_ca = ['model.pem']\n[egress.routes]\n{route}\n");
+        fs::write(self.home().join("config.toml"), config)?;
+        fs::write(self.home().join("model.pem"), model.ca_pem())?;
+        self.store_spare_keys()?;
+        self.set_secret(provider.secret, KEY)
     }
 
     /// The output of a call that must succeed.

@@ -19,8 +19,15 @@ pub const OWN: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 2);
 pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
 
 const MARKER: &str = "CAGED_IN_NETNS";
-const KEPT: [&str; 6] =
-    ["CAGED_CACHE", "CAGED_TEST_KERNEL", "HOME", "PATH", "RUST_BACKTRACE", "TMPDIR"];
+const KEPT: [&str; 7] = [
+    "CAGED_CACHE",
+    "CAGED_TEST_KERNEL",
+    "CAGED_TEST_SDK",
+    "HOME",
+    "PATH",
+    "RUST_BACKTRACE",
+    "TMPDIR",
+];
 
 /// `$0` is a folder of files to put over those in `/etc`.
 const SET_UP: &str = r#"set -e

@@ -8,7 +8,7 @@ use clap::{Args, Subcommand};
 use serde_json::Value;
 
 use crate::client::Client;
-use crate::text;
+use crate::{pipeline, text};
 
 const MAX_LISTED_CHARS: usize = 80;
 
@@ -61,6 +61,7 @@ pub async fn approvals(client: &Client, args: ApprovalsArgs, out: &mut impl Writ
                 return Ok(text::write_json(out, &waiting().await?)?);
             }
             ApprovalsCommand::List(_) => {
+                pipeline::waiting(client).await?.iter().for_each(|stage| text::say(stage));
                 let header = ["APPROVAL", "SANDBOX", "TOOL", "EXPIRES", "ARGUMENTS"];
                 return Ok(text::write_list(
                     out,

@@ -115,9 +115,7 @@ pub async fn status(client: &Client, args: &StatusArgs, out: &mut impl Write) ->
     ];
     let notices = sandbox.notices.iter().map(|notice| ("notice", Some(notice.clone())));
     let mounts = sandbox.mounts.iter().map(|mount| ("mount", Some(mount.to_string())));
-    let lines = lines.into_iter().chain(mounts).chain(notices);
-    let rows: Vec<_> = lines.filter_map(|(label, value)| Some([label.into(), value?])).collect();
-    Ok(text::write_table(out, &rows)?)
+    Ok(text::write_fields(out, lines.into_iter().chain(mounts).chain(notices))?)
 }
 
 fn describe_status(sandbox: &Sandbox) -> String {

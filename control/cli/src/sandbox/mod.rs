@@ -20,6 +20,15 @@ pub async fn create(
     request: &CreateSandbox,
     progress: &ProgressLine,
 ) -> Result<(Sandbox, Lease)> {
+    check_paths(client, request)?;
+    let (sandbox, lease): (Sandbox, _) =
+        client.post(&["sandboxes"]).json(request).lease(progress).await?;
+    text::notify(&sandbox.notices);
+    Ok((sandbox, lease))
+}
+
+/// Refuses this machine's paths for another's server.
+pub fn check_paths(client: &Client, request: &CreateSandbox) -> Result<()> {
     ensure!(
         client.server().is_local() || (request.kernel.is_none() && request.pcap.is_none()),
         "--kernel and --pcap name files on this machine, so they need the local server and not {}",
@@ -31,10 +40,7 @@ pub async fn create(
          copies files in",
         client.server()
     );
-    let (sandbox, lease): (Sandbox, _) =
-        client.post(&["sandboxes"]).json(request).lease(progress).await?;
-    text::notify(&sandbox.notices);
-    Ok((sandbox, lease))
+    Ok(())
 }
 
 /// What a person calls it.

@@ -69,7 +69,7 @@ pub async fn download(client: &Client, args: DownloadArgs, out: &mut impl Write)
 }
 
 /// The file appears whole or not at all, and only its owner can read it.
-async fn write_whole(
+pub async fn write_whole(
     path: &Path,
     may_replace: bool,
     fill: impl AsyncFnOnce(&mut File) -> Result<()>,

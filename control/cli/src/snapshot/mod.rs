@@ -1,6 +1,6 @@
 //! `caged snapshot`.
 
-mod archive;
+pub mod archive;
 pub mod fork;
 
 use std::io::Write;

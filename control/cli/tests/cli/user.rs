@@ -75,6 +75,11 @@ impl User {
         serde_json::from_str(&self.stdout(&[args, &["--json"]].concat())).unwrap()
     }
 
+    pub fn kill_server(&self) {
+        let pid = std::fs::read_to_string(self.home().join("server.lock")).unwrap();
+        kill_process(Pid::from_raw(pid.trim().parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+    }
+
     pub fn sandbox_folders(&self) -> usize {
         std::fs::read_dir(self.home().join("sandboxes")).map_or(0, Iterator::count)
     }

@@ -1,6 +1,7 @@
 //! The entry point of the library.
 
 mod builder;
+mod fetch;
 mod gate;
 mod history;
 mod hosting;
@@ -15,6 +16,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use self::builder::EngineBuilder;
+pub use self::fetch::{Fetch, Fetched};
 pub use self::images::ImageInfo;
 pub(crate) use self::state::{Reservation, State};
 use crate::error::Result;
@@ -88,9 +90,24 @@ impl Engine {
         Self { progress: Arc::new(report), ..self.clone() }
     }
 
+    /// The account of its new sandboxes.
+    pub fn account(&self) -> &str {
+        &self.account
+    }
+
+    /// Their member.
+    pub fn member(&self) -> &str {
+        &self.member
+    }
+
+    /// Whether it finds all of that account's sandboxes, and not only that member's.
+    pub fn is_owner(&self) -> bool {
+        self.scope.member.is_none()
+    }
+
     /// Whether it acts for all of the host's own account.
     pub(crate) fn owns_host(&self) -> bool {
-        self.account == Self::DEFAULT_ACCOUNT && self.scope.member.is_none()
+        self.account == Self::DEFAULT_ACCOUNT && self.is_owner()
     }
 
     /// The state folder.

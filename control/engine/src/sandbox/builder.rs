@@ -9,11 +9,13 @@ use caged_egress::Rule;
 use caged_protocol::WORKSPACE;
 
 use super::saving::SetupCache;
-use super::{Mount, Origin, PendingSandbox, Repo, Sandbox, SandboxInfo, Spec, check, setup};
+use super::{
+    Mount, Origin, PendingSandbox, Repo, Sandbox, SandboxInfo, Spec, agents, check, setup,
+};
 use crate::error::{Error, Result};
 use crate::secrets;
 use crate::util::blocking;
-use crate::{Autonomy, Checkpoints, Engine, Isolation, Money, Network, OnBudget};
+use crate::{Autonomy, Checkpoints, Engine, Isolation, Money, Network, OnBudget, Policy};
 
 pub(crate) const DEFAULT_TEMPLATE: &str = "minimal";
 
@@ -52,6 +54,7 @@ pub struct SandboxBuilder {
     pub(super) idle_timeout: Option<Duration>,
     pub(super) lifetime: Option<Duration>,
     pub(super) budget: Option<Money>,
+    pub(super) most_budget: Option<Money>,
     pub(super) on_budget: OnBudget,
     pub(super) autonomy: Option<Autonomy>,
     pub(super) secrets: Vec<String>,
@@ -84,6 +87,7 @@ impl SandboxBuilder {
             idle_timeout: None,
             lifetime: None,
             budget: None,
+            most_budget: None,
             on_budget: OnBudget::default(),
             autonomy: None,
             secrets: Vec::new(),
@@ -262,6 +266,12 @@ impl SandboxBuilder {
         self
     }
 
+    /// Lowers to this whichever budget it would have had, or gives it this one.
+    pub fn budget_at_most(mut self, budget: Money) -> Self {
+        self.most_budget = Some(budget);
+        self
+    }
+
     /// What happens when the budget is spent. The default is [`OnBudget::Destroy`].
     pub fn on_budget(mut self, action: OnBudget) -> Self {
         self.on_budget = action;
@@ -271,6 +281,12 @@ impl SandboxBuilder {
     /// How much its [tools](Sandbox::tools) do without asking. The default is [`Autonomy::Trusted`].
     pub fn autonomy(mut self, tier: Autonomy) -> Self {
         self.autonomy = Some(tier);
+        self
+    }
+
+    /// Rules for its tools alone, beside its tier's and its account's. Its forks have them too.
+    pub fn policy(mut self, policy: Policy) -> Self {
+        self.spec.policy = policy.to_string();
         self
     }
 
@@ -358,8 +374,15 @@ impl SandboxBuilder {
         self.workdir.clone().unwrap_or_else(default)
     }
 
-    fn check(&self) -> Result<()> {
+    /// Checks the settings by themselves: all but what turns on this host, its images and its secrets.
+    pub fn check(&self) -> Result<()> {
         let (size, spec, workdir) = (self.size, &self.spec, self.resolved_workdir());
+        agents::check(self)?;
+        if !spec.policy.is_empty() && !spec.policy()?.has_only_rules() {
+            let why =
+                "only an account's policy has trust rules or an approval_timeout; move them there";
+            return Err(Error::Unsupported(why.into()));
+        }
         check::size(size.cpus, size.memory_mib)?;
         check::range("the disk size, in GiB,", size.disk_gib, 1..=50)?;
         check::range("the record limit, in MiB,", spec.record_mib, 1..=1 << 20)?;

@@ -279,6 +279,7 @@ fn grant_secrets(builder: &mut SandboxBuilder) -> Result<()> {
     let vault = Vault { record: &state.record, account, member };
     if let Some(repo) = &builder.repo {
         repo.grant(&vault, &mut builder.spec)?;
+        builder.secrets.extend(repo.secret.clone());
     }
     let stored = vault.list()?;
     for name in &builder.secrets {
@@ -307,7 +308,8 @@ fn exposed_keys(builder: &SandboxBuilder) -> Vec<String> {
 fn settle_budget(builder: &SandboxBuilder, info: &mut SandboxInfo) -> Result<()> {
     let caps = budget::check_funds(&builder.engine.state, info)?;
     builder.budget.map_or(Ok(()), |budget| caps.check(budget))?;
-    info.budget = caps.confine(builder.budget.or(info.budget));
+    let budget = builder.budget.or(info.budget).into_iter().chain(builder.most_budget).min();
+    info.budget = caps.confine(budget);
     Ok(())
 }
 

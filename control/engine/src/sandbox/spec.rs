@@ -11,10 +11,10 @@ use std::{fs, io};
 use caged_protocol::{TOOLS_ADDRESS, TRUST_STORE};
 use serde::{Deserialize, Serialize};
 
-use crate::Checkpoints;
 use crate::error::{Error, OnPath, Result};
 use crate::home::SandboxFolder;
 use crate::secrets::{self, Grant};
+use crate::{Checkpoints, Policy};
 
 const ENVIRONMENT: [(&str, &str); 6] = [
     ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
@@ -81,6 +81,9 @@ pub struct Spec {
     pub record_prompts: bool,
     #[serde(default)]
     pub checkpoints: Checkpoints,
+    /// Its own rules for tools, as TOML.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub policy: String,
 }
 
 impl Default for Spec {
@@ -102,6 +105,7 @@ impl Default for Spec {
             packages: Vec::new(),
             record_prompts: true,
             checkpoints: Checkpoints::default(),
+            policy: String::new(),
         }
     }
 }
@@ -137,6 +141,10 @@ impl Spec {
         for grant in self.secrets.extract_if(.., |grant| is_revoked(grant)) {
             self.env.retain(|(_, value)| *value != *grant.placeholder);
         }
+    }
+
+    pub fn policy(&self) -> Result<Policy> {
+        Ok(self.policy.parse()?)
     }
 
     /// The sensitive paths, as globs over absolute ones.

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use caged_common::clock::{millis, now_millis};
+use caged_common::ids::{fingerprint, new_secret};
+use caged_workforce::ShiftKey;
 use rusqlite::{Params, params};
 
 use super::{Accounts, Result, new_id};
 use crate::Error;
-use crate::util::{fingerprint, millis, new_secret, now_millis};
 
 const MAX_EACH_SANDBOX: usize = 64;
 
@@ -14,11 +16,17 @@ const MAX_EACH_SANDBOX: usize = 64;
 #[derive(Clone)]
 pub struct AgentKey {
     pub id: String,
-    /// The hash of the key that made it.
-    pub maker: [u8; 32],
+    /// The hash of the key that made it. A shift's has none.
+    pub maker: Option<[u8; 32]>,
     pub sandbox_id: String,
     pub created: i64,
     pub expires: i64,
+}
+
+impl From<ShiftKey> for AgentKey {
+    fn from(ShiftKey { shift_id, sandbox_id, created, expires, .. }: ShiftKey) -> Self {
+        Self { id: shift_id, maker: None, sandbox_id, created, expires }
+    }
 }
 
 impl Accounts {
@@ -39,7 +47,10 @@ impl Accounts {
         let expires = created + millis(lifetime);
         let values = params![id, maker, sandbox_id, fingerprint(&secret), created, expires];
         self.0.execute("INSERT INTO agent_keys VALUES (?, ?, ?, ?, ?, ?)", values)?;
-        Ok((AgentKey { id, maker, sandbox_id: sandbox_id.into(), created, expires }, secret))
+        Ok((
+            AgentKey { id, maker: Some(maker), sandbox_id: sandbox_id.into(), created, expires },
+            secret,
+        ))
     }
 
     pub(crate) fn agent_keys(&self, sandbox_id: &str) -> Result<Vec<AgentKey>> {

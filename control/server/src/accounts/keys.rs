@@ -2,11 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
+use caged_common::ids::{fingerprint, new_secret};
 use rusqlite::{Params, Row, params};
 
 use super::{Account, Accounts, Member, Result, Scope, check_name, from_unix, new_id};
 use crate::Error;
-use crate::util::{fingerprint, new_secret};
 
 const PREFIX: &str = "caged_sk_";
 

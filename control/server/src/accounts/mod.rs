@@ -9,6 +9,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use caged::Engine;
+use caged_common::ids::new_id;
 use jiff::Timestamp;
 use rusqlite::{ErrorCode, Row};
 
@@ -17,7 +18,6 @@ pub use self::keys::Key;
 pub use self::kinds::{Plan, Role, Scope};
 use crate::Error;
 use crate::database::Database;
-use crate::util::new_id;
 
 const MIGRATIONS: [&str; 2] = [include_str!("1.sql"), include_str!("2.sql")];
 

@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use caged::{Engine, Event, Money, Source};
+use caged_common::clock::rfc3339;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -11,7 +12,6 @@ use super::session::Watch;
 use super::{Finding, Result};
 use crate::app::App;
 use crate::notifier::Severity;
-use crate::util::rfc3339;
 
 struct Reached<'a> {
     /// The sandbox's name. Without one, it is the account's cap.

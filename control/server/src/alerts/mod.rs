@@ -14,14 +14,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use caged_api::Alert;
+use caged_common::VISIBLE;
+use caged_common::clock::{from_millis, millis, now_millis};
+use caged_common::ids::new_id;
 use rusqlite::{Row, params};
 
 pub use self::rules::Kind;
 use self::rules::Rule;
 pub use self::watcher::Watcher;
 use crate::database::Database;
-use crate::notifier::{Notice, Notifier, Severity, VISIBLE, viewer};
-use crate::util::{from_millis, millis, new_id, now_millis};
+use crate::notifier::{Notice, Notifier, Severity, viewer};
 use crate::{Error, Member};
 
 /// The tables that it needs.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use caged_api::{AlertRule, ChangeAlertRule};
+use caged_common::clock::rfc3339;
 use rusqlite::OptionalExtension;
 use serde::{Deserialize, Serialize};
 use serde_json::Number;
@@ -11,7 +12,6 @@ use serde_json::Number;
 use super::{Alerts, Result};
 use crate::database::{stored_as_json, stored_by_name};
 use crate::notifier::Channel;
-use crate::util::rfc3339;
 use crate::{Account, Error};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

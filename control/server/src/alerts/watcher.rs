@@ -10,13 +10,13 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use caged::Session;
+use caged_common::clock::millis;
 
 use super::anomaly::Baselines;
 use super::rules::{PERCENT, Rules};
 use super::session::Watch;
 use super::{Finding, Result, Scene, budget};
 use crate::app::App;
-use crate::util::millis;
 
 const PERIOD: Duration = Duration::from_secs(1);
 

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use caged::Engine;
 use caged_api::Delivery;
+use caged_common::clock::{millis, now_millis};
+use caged_common::ids::new_id;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
@@ -15,7 +17,6 @@ use super::outbox::{Failure, Parcel};
 use super::{Channel, Notice, Result, Severity, formats, http, insert};
 use crate::Member;
 use crate::app::App;
-use crate::util::{millis, new_id, now_millis};
 
 /// For a whole attempt.
 const PATIENCE: Duration = Duration::from_secs(20);

@@ -2,13 +2,13 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use caged_common::clock::{from_millis, now_millis};
 use ring::hmac;
 use serde_json::{Value, json};
 
 use super::Notice;
 use super::destinations::Destinations;
 use super::outbox::{Failure, Parcel};
-use crate::util::{from_millis, now_millis};
 
 const MIN_KEY_BYTES: usize = 16;
 

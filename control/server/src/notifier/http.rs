@@ -2,30 +2,21 @@
 //! used. A redirect is not followed, and only the status of the answer is read.
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use caged::Engine;
-use hyper::client::conn::http1;
+use caged_common::clock::now_millis;
+use hyper::http::request::Builder;
 use hyper::{Request, Response, StatusCode, header};
-use hyper_util::rt::TokioIo;
 use jiff::fmt::rfc2822::DateTimeParser;
 use percent_encoding::percent_decode_str;
-use rustls::ClientConfig;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls_platform_verifier::Verifier;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::task::spawn_blocking;
-use tokio_rustls::TlsConnector;
-use url::{Position, Url};
+use url::Url;
 
 use super::destinations::site;
 use super::formats::Message;
 use super::outbox::Failure;
-use crate::util::now_millis;
 
 /// With `loopback`, the URL may lead to this machine.
 pub async fn post(
@@ -35,78 +26,31 @@ pub async fn post(
     loopback: bool,
 ) -> Result<(), Failure> {
     let url = Url::parse(url).map_err(Failure::for_good)?;
-    let request = request(&url, message).map_err(Failure::for_good)?;
-    let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default());
-    let exchange = async {
-        let stream = engine.dial(host, port.unwrap_or_default(), loopback).await?;
-        if url.scheme() == "http" {
-            return send(stream, request).await;
-        }
-        let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned());
-        let engine = engine.clone();
-        let tls = spawn_blocking(move || connector(&engine)).await??;
-        send(tls.connect(name.map_err(io::Error::other)?, stream).await?, request).await
-    };
-    judge(&exchange.await.map_err(|error| {
+    let answer =
+        engine.notify(url.clone(), head(&url, message.headers), message.body, loopback).await;
+    judge(&answer.map_err(|error| {
+        let host = url.host_str().unwrap_or_default();
         let reason = error.to_string().replace(host.trim_end_matches('.'), &site(&url));
         match error.kind() {
-            io::ErrorKind::PermissionDenied => Failure::for_good(reason),
+            io::ErrorKind::PermissionDenied | io::ErrorKind::InvalidData => {
+                Failure::for_good(reason)
+            }
             _ => Failure::for_now(reason),
         }
     })?)
 }
 
-fn request(url: &Url, Message { headers, body }: Message) -> hyper::http::Result<Request<String>> {
-    let mut request = Request::post(&url[Position::BeforePath..Position::AfterQuery])
-        .header(header::HOST, &url[Position::BeforeHost..Position::AfterPort])
-        .header(header::USER_AGENT, concat!("caged/", env!("CARGO_PKG_VERSION")))
-        .header(header::CONTENT_TYPE, "application/json");
+fn head(url: &Url, headers: Vec<(&str, String)>) -> Builder {
+    let mut head = Request::post("/").header(header::CONTENT_TYPE, "application/json");
     let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
     if login != ":" {
         let login = BASE64_STANDARD.encode(percent_decode_str(&login).collect::<Vec<_>>());
-        request = request.header(header::AUTHORIZATION, format!("Basic {login}"));
+        head = head.header(header::AUTHORIZATION, format!("Basic {login}"));
     }
-    headers
-        .into_iter()
-        .fold(request, |request, (name, value)| request.header(name, value))
-        .body(body)
+    headers.into_iter().fold(head, |head, (name, value)| head.header(name, value))
 }
 
-/// It reads the host's trust store, and so blocks.
-fn connector(engine: &Engine) -> io::Result<TlsConnector> {
-    let extra = engine.extra_roots().map_err(io::Error::other)?.concat();
-    let extra = CertificateDer::pem_slice_iter(extra.as_bytes()).flatten();
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is a small build")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let verifier =
-        Verifier::new_with_extra_roots(extra, Arc::clone(&provider)).map_err(io::Error::other)?;
-    let config = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .map_err(io::Error::other)?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier))
-        .with_no_client_auth();
-    Ok(Arc::new(config).into())
-}
-
-async fn send(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
-    request: Request<String>,
-) -> io::Result<Response<()>> {
-    let (mut sender, connection) =
-        http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
-    // When the connection ends, the request learns of it.
-    let drive = async {
-        drop(connection.await);
-        std::future::pending().await
-    };
-    tokio::select! {
-        answer = sender.send_request(request) => Ok(answer.map_err(io::Error::other)?.map(drop)),
-        never = drive => never,
-    }
-}
-
-fn judge(answer: &Response<()>) -> Result<(), Failure> {
+fn judge(answer: &Response<Vec<u8>>) -> Result<(), Failure> {
     let status = answer.status();
     let reason = format!("the receiver answered {status}");
     let is_passing = [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status);

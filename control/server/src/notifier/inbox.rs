@@ -1,9 +1,9 @@
 //! The in-app channel. Each member reads for themselves.
 
 use caged_api::Notification;
+use caged_common::clock::from_millis;
 
 use super::{Channel, Notice, Notifier, Result, VISIBLE, viewer};
-use crate::util::from_millis;
 use crate::{Error, Member};
 
 /// The reader must be the third parameter.

@@ -13,6 +13,9 @@ mod outbox;
 use std::sync::Arc;
 
 use caged::Engine;
+use caged_common::VISIBLE;
+use caged_common::clock::now_millis;
+use caged_common::ids::new_id;
 use rusqlite::Transaction;
 use tokio::sync::Notify;
 
@@ -22,11 +25,7 @@ use self::destinations::Destinations;
 pub use self::mail::Relay;
 pub use self::notice::{Notice, Severity};
 use crate::database::Database;
-use crate::util::{new_id, now_millis};
 use crate::{Error, Member, Role};
-
-/// Holds for what a [`viewer`] sees, who must be the first two parameters.
-pub const VISIBLE: &str = "account = ?1 AND (?2 IS NULL OR member = ?2)";
 
 /// The tables that it needs.
 pub const SCHEMA: &str = include_str!("1.sql");

@@ -5,11 +5,12 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use caged_api::Delivery;
+use caged_common::clock::{from_millis, millis, now_millis};
+use caged_common::ids::new_id;
 use rusqlite::{Row, Transaction};
 
 use super::notice::one_line;
 use super::{Channel, Notice, Notifier, Result, Severity, insert};
-use crate::util::{from_millis, millis, new_id, now_millis};
 
 /// The wait doubles with each attempt.
 const FIRST_WAIT: Duration = Duration::from_secs(1);

@@ -10,6 +10,8 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use caged_common::ids::{fingerprint, new_secret};
+use caged_common::lock;
 use tokio::sync::{Semaphore, watch};
 
 use super::{Preview, notice};
@@ -17,7 +19,6 @@ use crate::app::App;
 use crate::caller::Caller;
 use crate::problem::{Refusal, Result};
 use crate::tickets::Tickets;
-use crate::util::{fingerprint, lock, new_secret};
 
 /// The cookie that says who a browser is. The guest neither sees nor sets it.
 pub const COOKIE: &str = "caged_preview";

@@ -3,11 +3,11 @@
 use axum::Json;
 use axum::http::StatusCode;
 use caged_api::{Account, ApiKey, CreateKey, CreatedKey, Subscription};
+use caged_common::clock::rfc3339;
 
 use crate::caller::Caller;
 use crate::extract::{Input, Path};
 use crate::problem::{Refusal, Result};
-use crate::util::rfc3339;
 use crate::{Key, Role, Scope, wire};
 
 /// Describes the caller.

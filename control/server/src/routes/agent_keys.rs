@@ -5,13 +5,13 @@ use std::time::Duration;
 use axum::Json;
 use axum::http::StatusCode;
 use caged_api::{AgentKey, CreateAgentKey, CreatedAgentKey};
+use caged_common::clock::from_millis;
 
 use super::models::PROVIDERS;
 use crate::accounts;
 use crate::caller::Caller;
 use crate::extract::{Input, Path};
 use crate::problem::{Refusal, Result};
-use crate::util::from_millis;
 
 const USUAL_LIFETIME: Duration = Duration::from_hours(8);
 const MAX_LIFETIME: Duration = Duration::from_hours(30 * 24);
@@ -31,13 +31,15 @@ pub async fn create_agent_key(
     }
     let (info, key) =
         caller.app.accounts.create_agent_key(caller.key_hash, sandbox.id(), lifetime)?;
-    let url = format!("{}v1/sandboxes/{}", caller.app.url, sandbox.id());
+    Ok((StatusCode::CREATED, Json(reveal(&caller, info, key))))
+}
+
+/// A new key, with where to use it.
+pub fn reveal(caller: &Caller, info: accounts::AgentKey, key: String) -> CreatedAgentKey {
+    let url = format!("{}v1/sandboxes/{}", caller.app.url, info.sandbox_id);
     let base = |(name, _, prefix)| (String::from(name), format!("{url}/llm/{name}{prefix}"));
     let (mcp_url, llm_base_urls) = (format!("{url}/mcp"), PROVIDERS.map(base).into());
-    Ok((
-        StatusCode::CREATED,
-        Json(CreatedAgentKey { key, mcp_url, llm_base_urls, info: describe(info) }),
-    ))
+    CreatedAgentKey { key, mcp_url, llm_base_urls, info: describe(info) }
 }
 
 /// Lists the agents' keys to a sandbox that have not expired.

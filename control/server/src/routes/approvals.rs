@@ -2,11 +2,11 @@
 
 use axum::Json;
 use caged_api::{Approval, Decide};
+use caged_common::clock::rfc3339;
 
 use crate::caller::Caller;
 use crate::extract::{Input, Path};
 use crate::problem::Result;
-use crate::util::rfc3339;
 
 /// Lists the calls that wait for a person, the oldest first. The record has those that have ended.
 #[utoipa::path(get, path = "/v1/approvals", tag = "gate", responses((status = 200, body = [Approval])))]

@@ -8,6 +8,8 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use caged_api::{DeviceApproval, DeviceCode, DeviceError, DevicePoll, DeviceToken, SocketTicket};
+use caged_common::clock::rfc3339;
+use caged_common::ids::random;
 
 use crate::Scope;
 use crate::app::App;
@@ -15,7 +17,6 @@ use crate::caller::Caller;
 use crate::extract::Input;
 use crate::listener::Peer;
 use crate::problem::{Refusal, Result};
-use crate::util::{random, rfc3339};
 
 /// Sixteen letters that spell no word, and that nobody mistakes for a digit.
 const ALPHABET: &[u8; 16] = b"BCDFGHJKMNPRTVWX";

@@ -22,6 +22,7 @@ pub async fn set_budget(
     Input(SetBudget { budget }): Input<SetBudget>,
 ) -> Result<Json<Sandbox>> {
     let sandbox = caller.sandbox(&id).await?;
+    caller.check_off_shift(&sandbox, "budget")?;
     let SandboxInfo { is_over_budget, suspended, isolation, .. } = sandbox.info();
     let mut _admission = None;
     if is_over_budget && suspended.is_some() {

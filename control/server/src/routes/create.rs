@@ -5,14 +5,14 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use axum::response::Response;
 use caged::{Isolation, Mount, Repo, SandboxBuilder};
-use caged_api::{CreateSandbox, Sandbox};
+use caged_api::{CreateSandbox, Sandbox, StartShift};
+use caged_common::{given, set, settings};
 
-use super::lease;
+use super::{lease, shifts};
 use crate::caller::Caller;
 use crate::extract::{Input, Path};
 use crate::problem::{Refusal, Result};
 use crate::updates::Updates;
-use crate::util::{given, set};
 use crate::wire;
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(900);
@@ -33,8 +33,11 @@ pub async fn create_sandbox(
     if ephemeral && !updates.are_wanted() {
         return Err(Refusal::invalid("an ephemeral sandbox needs `Accept: application/x-ndjson`"));
     }
-    check_supported(&request)?;
-    check_allowed(&caller, &request).await?;
+    if let Some(persona) = given(request.persona_id.clone()) {
+        let request = StartShift { sandbox: request, ..StartShift::default() };
+        let start = shifts::declare(caller, &updates, &persona, request).await?;
+        return Ok(lease::answer(updates, ephemeral, async { Ok(start.await?.sandbox) }).await);
+    }
     let builder = starting_point(&caller, &updates, &request).await?;
     let builder = describe(&caller, builder, request)?;
     let pending = {
@@ -70,16 +73,6 @@ pub async fn finish_setup(
     Ok(updates.answer(StatusCode::OK, work).await)
 }
 
-fn check_supported(request: &CreateSandbox) -> Result<()> {
-    let asked = [
-        ("harness_id", given(request.harness_id.as_deref()).is_some()),
-        ("persona_id", given(request.persona_id.as_deref()).is_some()),
-    ];
-    asked.into_iter().find(|&(_, asked)| asked).map_or(Ok(()), |(name, _)| {
-        Err(Refusal::unsupported(format!("the setting {name} is not supported yet; leave it out")))
-    })
-}
-
 /// These would have the server use its own files, credentials or place in the network.
 async fn check_allowed(caller: &Caller, request: &CreateSandbox) -> Result<()> {
     let mounted = request.mounts.iter().map(|mount| &mount.host);
@@ -96,14 +89,20 @@ async fn check_allowed(caller: &Caller, request: &CreateSandbox) -> Result<()> {
 }
 
 /// The settings of the sandbox that was saved, if there are any. Else the server's defaults.
-async fn starting_point(
+pub async fn starting_point(
     caller: &Caller,
     updates: &Updates,
     request: &CreateSandbox,
 ) -> Result<SandboxBuilder> {
+    if given(request.harness_id.as_deref()).is_some() {
+        let why = "harness_id is not supported, as a harness belongs to a persona; give persona_id";
+        return Err(Refusal::unsupported(why));
+    }
+    check_allowed(caller, request).await?;
     let engine = caller.engine.with_progress(updates.reporter());
-    let with_defaults =
-        |new: SandboxBuilder| new.isolation(usual_isolation(caller)).idle_timeout(IDLE_TIMEOUT);
+    let with_defaults = |new: SandboxBuilder| {
+        new.isolation(caller.app.usual_isolation()).idle_timeout(IDLE_TIMEOUT)
+    };
     let Some(which) = given(request.from_snapshot.as_deref()) else {
         return Ok(with_defaults(engine.sandbox()));
     };
@@ -116,28 +115,22 @@ async fn starting_point(
     Ok(if snapshot.sandbox_id.is_some() { new } else { with_defaults(new) })
 }
 
-fn usual_isolation(caller: &Caller) -> Isolation {
-    caller.app.settings.isolation.unwrap_or(Isolation::Auto)
-}
-
 /// Changes only what the request gives, and what the caller's plan does.
-fn describe(
+pub fn describe(
     caller: &Caller,
     new: SandboxBuilder,
     request: CreateSandbox,
 ) -> Result<SandboxBuilder> {
     let isolation = given(request.isolation.as_deref()).map(str::parse).transpose()?;
     let isolation = isolation
-        .map(|asked| if asked == Isolation::Auto { usual_isolation(caller) } else { asked });
+        .map(|asked| if asked == Isolation::Auto { caller.app.usual_isolation() } else { asked });
     let checkpoints = given(request.checkpoints.as_deref()).map(str::parse).transpose()?;
     let autonomy = given(request.autonomy.as_deref()).map(str::parse).transpose();
     let cpus = given(request.cpus).map(wire::cpus);
     let budget = given(request.budget).map(|dollars| wire::money("budget", dollars)).transpose()?;
     let on_budget = given(request.on_budget.as_deref()).map(str::parse).transpose()?;
     let repo = repo(&request)?;
-    let listed = (!request.allowlist.is_empty()).then_some("allowlist");
-    let mode = given(request.network_mode.as_deref()).or(listed);
-    let network = mode.map(|mode| wire::network(mode, request.allowlist)).transpose()?;
+    let network = settings::network(request.network_mode.as_deref(), request.allowlist)?;
     let lifetime = caller.account.plan.quota().lifetime;
     let idle = given(request.timeout).map(Duration::from_secs);
     let idle = idle.map(|idle| idle.min(lifetime.unwrap_or(idle)));

@@ -5,6 +5,7 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use caged::{FileInfo, FileKind};
 use caged_api::{FileEntry, GitDiff, GitFile, WriteFile, Written};
+use caged_common::clock::rfc3339;
 use serde::Deserialize;
 use serde_json::json;
 use utoipa::IntoParams;
@@ -12,7 +13,6 @@ use utoipa::IntoParams;
 use crate::caller::Caller;
 use crate::extract::{Input, Path, Query};
 use crate::problem::{Refusal, Result};
-use crate::util::rfc3339;
 
 const MAX_READ: usize = 1 << 20;
 

@@ -3,13 +3,13 @@
 use axum::http::StatusCode;
 use axum::response::Response;
 use caged_api::{Fork, Rewind, Sandbox};
+use caged_common::given;
 
 use super::create;
 use crate::caller::Caller;
 use crate::extract::{Input, Path};
 use crate::problem::{Refusal, Result};
 use crate::updates::Updates;
-use crate::util::given;
 use crate::wire;
 
 /// Makes copies of a sandbox, which share what is left of its budget. On an error there are none.

@@ -1,5 +1,6 @@
 //! The route table, from which the OpenAPI document is made too. A handler's comment describes it.
 
+mod a2a;
 mod account;
 mod agent_keys;
 mod alerts;
@@ -20,12 +21,18 @@ mod logs;
 mod mcp;
 pub mod models;
 mod notifications;
+mod personas;
+mod pipelines;
 mod policy;
 mod ports;
 mod record;
+mod roles;
+mod runs;
 mod sandboxes;
 mod secrets;
+mod shifts;
 mod snapshots;
+mod tasks;
 
 use std::sync::Arc;
 
@@ -49,9 +56,7 @@ use crate::{authentication, legacy, observe, previews, sockets};
 
 const MAX_BODY: usize = 32 << 20;
 const MAX_PUBLIC_BODY: usize = 4 << 10;
-
-/// The contract's features that this server lacks, by a part of their paths.
-const UNSUPPORTED: [&str; 2] = ["a2a", "pipelines"];
+const MAX_TASK_BODY: usize = 1 << 20;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -73,8 +78,70 @@ fn public() -> OpenApiRouter<Arc<App>> {
         .layer(DefaultBodyLimit::max(MAX_PUBLIC_BODY))
 }
 
+/// These check their callers themselves, since an agent's own token is no key.
+fn published() -> OpenApiRouter<Arc<App>> {
+    OpenApiRouter::new()
+        .routes(routes!(tasks::card))
+        .routes(routes!(tasks::call))
+        .routes(routes!(tasks::plain_card))
+        .routes(routes!(tasks::send_task))
+        .routes(routes!(tasks::get_task))
+        .routes(routes!(tasks::cancel_task))
+        .routes(routes!(tasks::add_message))
+        .layer(DefaultBodyLimit::max(MAX_TASK_BODY))
+}
+
+fn pipelines() -> OpenApiRouter<Arc<App>> {
+    OpenApiRouter::new()
+        .routes(routes!(pipelines::create_pipeline, pipelines::list_pipelines))
+        .routes(routes!(
+            pipelines::get_pipeline,
+            pipelines::update_pipeline,
+            pipelines::delete_pipeline
+        ))
+        .routes(routes!(runs::list_all_runs, runs::prune_runs))
+        .routes(routes!(runs::start_run, runs::list_runs))
+        .routes(routes!(runs::get_run))
+        .routes(routes!(runs::cancel_run))
+        .routes(routes!(runs::approve_stage))
+        .routes(routes!(runs::reject_stage))
+        .routes(routes!(runs::stage_output))
+        .routes(routes!(runs::list_artifacts))
+        .routes(routes!(runs::get_artifact))
+        .routes(routes!(runs::list_state))
+        .routes(routes!(runs::get_state, runs::set_state, runs::delete_state))
+        .routes(routes!(a2a::publish_agent, a2a::list_agents))
+        .routes(routes!(a2a::get_agent, a2a::change_agent, a2a::delete_agent))
+        .routes(routes!(a2a::new_token))
+}
+
+fn workforce() -> OpenApiRouter<Arc<App>> {
+    OpenApiRouter::new()
+        .routes(routes!(personas::hire, personas::list_personas))
+        .routes(routes!(personas::get_persona, personas::change_persona))
+        .routes(routes!(personas::pause_persona))
+        .routes(routes!(personas::resume_persona))
+        .routes(routes!(personas::offboard))
+        .routes(routes!(personas::reports))
+        .routes(routes!(personas::chain))
+        .routes(routes!(shifts::start_shift))
+        .routes(routes!(shifts::list_shifts))
+        .routes(routes!(shifts::get_shift))
+        .routes(routes!(shifts::end_shift))
+        .routes(routes!(roles::publish_role, roles::search_roles))
+        .routes(routes!(roles::get_role))
+        .routes(routes!(roles::install_role))
+        .routes(routes!(roles::fork_role))
+        .routes(routes!(roles::rate_role))
+        .routes(routes!(roles::set_visibility))
+        .routes(routes!(roles::verify_role, roles::unverify_role))
+        .routes(routes!(roles::add_curator, roles::remove_curator))
+}
+
 fn guarded() -> OpenApiRouter<Arc<App>> {
     OpenApiRouter::new()
+        .merge(pipelines())
+        .merge(workforce())
         .routes(routes!(auth::approve_device))
         .routes(routes!(auth::socket_ticket))
         .routes(routes!(account::account))
@@ -166,7 +233,7 @@ pub fn router(app: &Arc<App>) -> Router {
     let guarded = guarded()
         .route_layer(from_fn(legacy::translate))
         .route_layer(from_fn_with_state(Arc::clone(app), authentication::authenticate));
-    let (api, document) = public().merge(guarded).split_for_parts();
+    let (api, document) = public().merge(published()).merge(guarded).split_for_parts();
     let document = complete(document);
     api.route("/v1/openapi.json", get(async || Json(document)))
         .route("/v1/health", get(host::health))
@@ -201,11 +268,11 @@ fn complete(mut document: openapi::OpenApi) -> openapi::OpenApi {
 
 async fn no_such_route(uri: Uri) -> Refusal {
     let path = uri.path();
-    match (path, path.split('/').find(|part| UNSUPPORTED.contains(part))) {
-        ("/signup" | "/login", _) => Refusal::unsupported(
+    match path {
+        "/signup" | "/login" => Refusal::unsupported(
             "this server has no passwords; its operator makes accounts with `caged accounts create`",
         ),
-        ("/v1/billing/checkout" | "/v1/billing/portal" | "/v1/billing/cancel", _) => {
+        "/v1/billing/checkout" | "/v1/billing/portal" | "/v1/billing/cancel" => {
             Refusal::unsupported(
                 "this server has no payment processor; its operator assigns plans with \
                  `caged accounts plan`",
@@ -214,9 +281,6 @@ async fn no_such_route(uri: Uri) -> Refusal {
         _ if path.starts_with("/v1/mcp/") => Refusal::unsupported(
             "this server calls no other MCP servers; a sandbox's own tools are at /v1/sandboxes/ID/mcp",
         ),
-        (_, Some(feature)) => {
-            Refusal::unsupported(format!("the {feature} routes are not supported yet"))
-        }
         _ => Refusal::not_found("there is no such route; see /v1/openapi.json"),
     }
 }

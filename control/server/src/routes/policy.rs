@@ -45,6 +45,7 @@ pub async fn set_autonomy(
     Input(SetAutonomy { autonomy }): Input<SetAutonomy>,
 ) -> Result<Json<Sandbox>> {
     let sandbox = caller.sandbox(&id).await?;
+    caller.check_off_shift(&sandbox, "tier")?;
     sandbox.set_autonomy(autonomy.parse().map_err(caged::Error::from)?).await?;
     Ok(Json(wire::sandbox(sandbox.info())))
 }

@@ -8,13 +8,13 @@ use caged_api::narration::trust_band;
 use caged_api::{
     Conversation, Pagination, ReplayPage, ReplaySummary, Session, SessionPage, Trust, Verify,
 };
+use caged_common::clock::rfc3339;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use crate::caller::Caller;
 use crate::extract::{Input, Path, Query};
 use crate::problem::{Refusal, Result};
-use crate::util::rfc3339;
 use crate::wire;
 
 const MAX_PAGE: u32 = 1000;
@@ -42,30 +42,36 @@ pub struct Window {
 #[utoipa::path(get, path = "/v1/sessions", tag = "record", params(Paging),
     responses((status = 200, body = SessionPage)))]
 pub async fn list_sessions(
-    Caller { engine, .. }: Caller,
+    caller: Caller,
     Query(paging): Query<Paging>,
 ) -> Result<Json<SessionPage>> {
+    let engine = &caller.engine;
     let page = paging.page.unwrap_or(1).max(1);
     let per_page = paging.per_page.filter(|&count| count > 0).unwrap_or(20).min(MAX_PAGE);
     let sessions = engine.sessions(u64::from(page - 1) * u64::from(per_page), per_page).await?;
     let total = engine.session_count().await?;
     let pagination =
         Pagination { page, per_page, total, total_pages: total.div_ceil(per_page.into()) };
-    Ok(Json(SessionPage { data: sessions.into_iter().map(wire::session).collect(), pagination }))
+    Ok(Json(SessionPage { data: describe(&caller, sessions).await?, pagination }))
 }
 
 /// Lists a sandbox's sessions, the oldest first.
 #[utoipa::path(get, path = "/v1/sandboxes/{id}/sessions", tag = "record",
     responses((status = 200, body = [Session])))]
 pub async fn sessions_of(caller: Caller, Path(id): Path<String>) -> Result<Json<Vec<Session>>> {
-    Ok(Json(caller.engine.sessions_of(&id).await?.into_iter().map(wire::session).collect()))
+    describe(&caller, caller.engine.sessions_of(&id).await?).await.map(Json)
 }
 
 /// Describes a session.
 #[utoipa::path(get, path = "/v1/sessions/{id}", tag = "record",
     responses((status = 200, body = Session)))]
 pub async fn get_session(caller: Caller, Path(id): Path<String>) -> Result<Json<Session>> {
-    Ok(Json(wire::session(caller.engine.session(&id).await?)))
+    Ok(Json(describe(&caller, vec![caller.engine.session(&id).await?]).await?.remove(0)))
+}
+
+async fn describe(caller: &Caller, sessions: Vec<caged::Session>) -> Result<Vec<Session>> {
+    let personas = caller.workforce().personas_of(&sessions).await?;
+    Ok(sessions.into_iter().zip(personas).map(wire::session).collect())
 }
 
 /// Gives a page of a session's events.

@@ -6,12 +6,13 @@ use axum::Json;
 use axum::http::StatusCode;
 use caged::{SandboxInfo, SandboxState};
 use caged_api::{Sandbox, SetNetwork};
+use caged_common::settings;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use crate::caller::Caller;
 use crate::extract::{Input, Path, Query};
-use crate::problem::Result;
+use crate::problem::{Refusal, Result};
 use crate::wire;
 
 const MAX_LISTED: u32 = 1000;
@@ -116,6 +117,8 @@ pub async fn set_network(
     Input(new): Input<SetNetwork>,
 ) -> Result<Json<Sandbox>> {
     let sandbox = caller.sandbox(&id).await?;
-    sandbox.set_network(wire::network(&new.network_mode, new.allowlist)?).await?;
+    let unset = || Refusal::invalid("give network_mode as full, allowlist or none");
+    let network = settings::network(Some(&new.network_mode), new.allowlist)?.ok_or_else(unset)?;
+    sandbox.set_network(network).await?;
     Ok(Json(wire::sandbox(sandbox.info())))
 }

@@ -5,13 +5,13 @@ use axum::Json;
 use axum::http::StatusCode;
 use caged::SecretInfo;
 use caged_api::{Secret, SetSecret};
+use caged_common::clock::rfc3339;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use crate::caller::Caller;
 use crate::extract::{Input, Path, Query};
 use crate::problem::{Refusal, Result};
-use crate::util::rfc3339;
 
 #[derive(Deserialize, IntoParams)]
 pub struct Whose {

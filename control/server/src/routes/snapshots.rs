@@ -6,13 +6,13 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use caged::{SnapshotBuilder, SnapshotInfo};
 use caged_api::{CreateSnapshot, Download, Restore, Restored, Snapshot};
+use caged_common::{given, set};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use crate::caller::Caller;
 use crate::extract::{Input, Path, Query};
 use crate::problem::{Refusal, Result};
-use crate::util::{given, set};
 use crate::{legacy, transfer, wire};
 
 /// What the contract's clients expect to be told.

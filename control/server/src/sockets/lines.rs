@@ -3,9 +3,8 @@
 use std::sync::Mutex;
 
 use caged::{Error, Toolbox};
+use caged_common::lock;
 use serde_json::json;
-
-use crate::util::lock;
 
 const MAX_HELD: usize = 128 << 10;
 

@@ -6,8 +6,20 @@ use serde_json::{Value, json};
 
 use crate::fixture::{Client, Host, SHARED, small};
 
-/// A body that every route takes, so that a refusal is for the caller alone.
-fn any_body() -> Value {
+/// A body that the route takes, so that a refusal is for the caller alone.
+fn body_for(route: &str) -> Value {
+    // These refuse a key that they do not know.
+    let strict = ["/pipelines", "/a2a", "/personas", "/roles"].iter().any(|it| route.contains(it));
+    match route.rsplit('/').next() {
+        Some("rating") => return json!({ "stars": 1 }),
+        Some("visibility") => return json!({ "visibility": "public" }),
+        Some("fork") if strict => return json!({ "name": "x" }),
+        _ if route == "PUT /v1/pipelines/{id}" => {
+            return json!({ "name": "x", "stages": [{ "name": "x", "command": "true" }] });
+        }
+        _ if strict => return json!({}),
+        _ => {}
+    }
     json!({
         "command": "true", "content": "", "network_mode": "none", "password": "", "name": "x",
         "user_code": "x", "events": [], "budget": 1, "sequence": 1, "autonomy": "trusted",
@@ -31,13 +43,14 @@ async fn guarded_routes(client: &Client) -> Vec<(String, bool)> {
 async fn status(client: &Client, route: &(String, bool), id: &str) -> u16 {
     let line = route.0.replace("{id}", id).replace("{port}", "80").replace("{hash}", "0");
     let line = line.replace("{sequence}", "1").replace("{name}", "X");
+    let line = line.replace("{run}", "last").replace("{*key}", "k").replace("{version}", "1");
     let line = line.replace("{provider}", "openai").replace("{*path}", "v1/models");
     let line = format!("{line}?path=/etc/hosts&name=x&");
     if route.1 {
         let socket = client.socket(line.trim_start_matches("GET /v1/"), "terminal").await;
         return socket.err().unwrap_or(101);
     }
-    client.request(&line).json(&any_body()).send().await.unwrap().status().as_u16()
+    client.request(&line).json(&body_for(&route.0)).send().await.unwrap().status().as_u16()
 }
 
 #[tokio::test(flavor = "multi_thread")]

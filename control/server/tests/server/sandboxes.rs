@@ -21,7 +21,8 @@ async fn a_wrong_request_names_its_cause() {
         (json!({ "secrets": ["KEY"] }), 400, "caged secrets set KEY"),
         (json!({ "checkpoints": "all" }), 400, "off, files or memory"),
         (json!({ "files_only": true }), 400, "is for a snapshot"),
-        (json!({ "persona_id": "p" }), 501, "persona_id is not supported"),
+        (json!({ "persona_id": "p" }), 404, "there is no persona"),
+        (json!({ "harness_id": "h" }), 501, "harness_id is not supported"),
         (json!({ "memory_mb": 2048 }), 503, "no room for 2048 MiB"),
     ] {
         host.client.refused("POST sandboxes", small(settings), status, words).await;
@@ -35,7 +36,7 @@ async fn a_wrong_request_names_its_cause() {
 
     host.client.refused("GET nothing", Value::Null, 404, "no such route").await;
     host.client.refused("PATCH sandboxes", Value::Null, 405, "method").await;
-    host.client.refused("GET pipelines", Value::Null, 501, "not supported").await;
+    host.client.refused("GET mcp/servers", Value::Null, 501, "no other MCP servers").await;
     host.client.refused("GET sessions?page=x", Value::Null, 400, "page").await;
 }
 

@@ -13,6 +13,20 @@ const MEMORY_MIB: u32 = 1024;
 /// Debian 13, which `minimal` is, has no Python that is old enough.
 const PYTHON_TEMPLATE: &str = "python";
 
+/// Checks the builder's agents, and its network, to which they add their providers.
+pub fn check(builder: &SandboxBuilder) -> Result<()> {
+    let agents = builder.agents.iter().map(|name| find(name)).collect::<Result<Vec<_>>>()?;
+    match (&builder.network, agents.first()) {
+        (Some(Network::None), Some(agent)) => Err(Error::Invalid(format!(
+            "{} must reach its model, and the network mode is none; the mode allowlist lets it \
+             reach that alone",
+            agent.name
+        ))),
+        (Some(Network::Allowlist(entries)), Some(_)) if entries.is_empty() => Ok(()),
+        (network, _) => network.iter().try_for_each(|network| network.policy().map(drop)),
+    }
+}
+
 /// Gives the builder all that its agents need, and their names in their usual spelling.
 pub fn apply(builder: &mut SandboxBuilder, stored: &[SecretInfo]) -> Result<()> {
     let mut agents = Vec::<&Agent>::new();
@@ -53,13 +67,6 @@ fn file_name(path: &str) -> &str {
 }
 
 fn equip(builder: &mut SandboxBuilder, agent: &Agent, stored: &[SecretInfo]) -> Result<()> {
-    if builder.network == Some(Network::None) {
-        return Err(Error::Invalid(format!(
-            "{} must reach its model, and the network mode is none; the mode allowlist lets it \
-             reach that alone",
-            agent.name
-        )));
-    }
     for Key { provider, variable, secret } in keys(agent, &builder.secrets, stored)? {
         let placeholder = builder.spec.grant(secret)?;
         set_unless_given(builder, variable, &placeholder);

@@ -30,6 +30,7 @@ const MIN_TOKEN_AS_USER: usize = 20;
 pub struct Repo {
     url: String,
     token: Option<String>,
+    pub(in crate::sandbox) secret: Option<String>,
     branch: String,
     commit: String,
     pub(in crate::sandbox) subdirectory: String,
@@ -45,6 +46,11 @@ impl Repo {
     /// placeholder, for the clone and for as long as the sandbox may reach that host.
     pub fn token(self, token: impl Into<String>) -> Self {
         Self { token: Some(token.into()), ..self }
+    }
+
+    /// A [stored](crate::Engine::set_secret) secret to use as the token.
+    pub fn secret(self, name: impl Into<String>) -> Self {
+        Self { secret: Some(name.into()), ..self }
     }
 
     /// A branch or a tag. The default is the repository's own.
@@ -70,6 +76,9 @@ impl Repo {
         }
         if Path::new(&self.subdirectory).components().any(|part| part == Component::ParentDir) {
             return Err(Error::Invalid("give the repository's folder without '..'".into()));
+        }
+        if self.token.is_some() && self.secret.is_some() {
+            return Err(Error::Invalid("give the repository a token or a secret, not both".into()));
         }
         if self.token.as_ref().is_some_and(|token| token.trim().contains(char::is_control)) {
             return Err(Error::Invalid("the repository's token must be one line".into()));
@@ -112,11 +121,21 @@ impl Repo {
             Some(token) => (user, Some(token)),
             None => (None, user.filter(|user| user.len() >= MIN_TOKEN_AS_USER)),
         };
-        let Some(token) = token.filter(|_| url.scheme() != "git") else { return Ok(()) };
-
         let origin = url.origin().ascii_serialization();
-        let own = Some(vault.seal(&Secret::new(TOKEN, token).host(&origin))?);
-        let placeholder = secrets::placeholder(TOKEN)?;
+        let placeholder = match (&self.secret, token.filter(|_| url.scheme() != "git")) {
+            (Some(name), _) => spec.grant(name)?,
+            (None, Some(token)) => {
+                let own = Some(vault.seal(&Secret::new(TOKEN, token).host(&origin))?);
+                let placeholder = secrets::placeholder(TOKEN)?;
+                spec.secrets.push(Grant {
+                    name: TOKEN.into(),
+                    placeholder: placeholder.clone(),
+                    own,
+                });
+                placeholder
+            }
+            (None, None) => return Ok(()),
+        };
         let variables = [
             ("GIT_CONFIG_COUNT", "1"),
             ("GIT_CONFIG_KEY_0", &format!("credential.{origin}.helper")),
@@ -125,7 +144,6 @@ impl Repo {
             (TOKEN, &placeholder),
         ];
         spec.env.splice(..0, variables.map(|(name, value)| (name.into(), value.into())));
-        spec.secrets.push(Grant { name: TOKEN.into(), placeholder, own });
         Ok(())
     }
 

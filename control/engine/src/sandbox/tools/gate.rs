@@ -22,7 +22,8 @@ const MAX_RECORDED_OUTPUT: usize = 2 << 10;
 /// All that judges a sandbox's calls at one moment.
 pub struct Rules {
     tier: Autonomy,
-    policy: Policy,
+    account: Policy,
+    own: Policy,
     workspace: String,
     secret_paths: Vec<String>,
     trust: u8,
@@ -35,19 +36,27 @@ impl Rules {
         judge: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> Result<T> {
         let (info, record) = (sandbox.info(), Arc::clone(&sandbox.0.state.record));
-        let secret_paths = lock(&sandbox.0.spec).sensitive_globs(&info.workdir);
+        let (secret_paths, own) = {
+            let spec = lock(&sandbox.0.spec);
+            (spec.sensitive_globs(&info.workdir), spec.policy.clone())
+        };
         blocking(move || {
-            let (policy, workspace) = (record.store.policy(&info.account)?, info.workspace());
+            let (account, workspace) = (record.store.policy(&info.account)?, info.workspace());
             let (tier, trust) = (info.autonomy, info.trust_score);
             let workspace = workspace.to_string_lossy().into();
-            Ok(judge(&Self { tier, policy, workspace, secret_paths, trust }))
+            Ok(judge(&Self { tier, account, own: own.parse()?, workspace, secret_paths, trust }))
         })
         .await
     }
 
     fn decide(&self, call: &Call<'_>) -> Decision {
-        let Self { tier, policy, workspace, secret_paths, trust } = self;
-        caged_gate::decide(call, &Context { workspace, secret_paths, trust: *trust }, *tier, policy)
+        let Self { tier, account, own, workspace, secret_paths, trust } = self;
+        caged_gate::decide(
+            call,
+            &Context { workspace, secret_paths, trust: *trust },
+            *tier,
+            &[("account", account), ("sandbox", own)],
+        )
     }
 
     /// Whether a search or a diff may show what a file holds.
@@ -89,7 +98,7 @@ impl Pass {
         let (decision, patience) = Rules::consult(&self.toolbox.sandbox, move |rules| {
             let (path, command, host) = (path.as_deref(), command.as_deref(), host.as_deref());
             let call = Call { tool: &tool, path, command, cwd: &cwd, host };
-            (rules.decide(&call), rules.policy.approval_timeout())
+            (rules.decide(&call), rules.account.approval_timeout())
         })
         .await?;
         self.draft.event.reads =

@@ -57,9 +57,10 @@ macro_rules! messages {
 }
 pub(crate) use messages;
 
-/// Declares enums that go by their names: on the wire, in storage and in text.
+/// Declares enums that go by their names: on the wire, in storage and in text. A name is
+/// matched as a `tt`, since utoipa does not see through a `literal`.
 macro_rules! named {
-    ($($(#[$meta:meta])* $type:ident { $($(#[$each:meta])* $variant:ident = $name:literal,)+ })*) => {$(
+    ($($(#[$meta:meta])* $type:ident { $($(#[$each:meta])* $variant:ident = $name:tt,)+ })*) => {$(
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         #[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
         $(#[$meta])*

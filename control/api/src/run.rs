@@ -227,7 +227,6 @@ messages! {
     #[serde(default)]
     pub struct SetState {
         /// Any JSON, up to 1 MiB.
-        #[schema(value_type = Object)]
         pub value: Value,
         /// `string`, `json`, `file`, `patch` or `artifact`. It is only a label.
         #[serde(rename = "type")]
@@ -247,7 +246,6 @@ messages! {
         /// Up to 256 characters.
         pub key: String,
         /// Any JSON.
-        #[schema(value_type = Object)]
         pub value: Value,
         /// `string`, `json`, `file`, `patch` or `artifact`.
         #[serde(rename = "type")]

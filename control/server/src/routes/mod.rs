@@ -9,6 +9,7 @@ mod auth;
 mod billing;
 mod budget;
 mod create;
+mod document;
 mod exec;
 mod files;
 mod fork;
@@ -42,10 +43,6 @@ use axum::middleware::{from_fn, from_fn_with_state, map_response};
 use axum::response::Response;
 use axum::routing::get;
 use axum::{Json, Router};
-use caged_api as api;
-use utoipa::OpenApi;
-use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{self, Content, Ref};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -58,19 +55,8 @@ const MAX_BODY: usize = 32 << 20;
 const MAX_PUBLIC_BODY: usize = 4 << 10;
 const MAX_TASK_BODY: usize = 1 << 20;
 
-#[derive(OpenApi)]
-#[openapi(
-    info(title = "Caged", description = "Sandboxes for AI coding agents, on the record."),
-    security(("key" = [])),
-    components(schemas(
-        api::Problem, api::ProcessReport, api::ProcessRequest, api::TerminalReport,
-        api::TerminalRequest,
-    ))
-)]
-struct Document;
-
 fn public() -> OpenApiRouter<Arc<App>> {
-    OpenApiRouter::with_openapi(Document::openapi())
+    OpenApiRouter::with_openapi(document::start())
         .routes(routes!(host::health))
         .routes(routes!(auth::device_page))
         .routes(routes!(auth::device_code))
@@ -234,7 +220,7 @@ pub fn router(app: &Arc<App>) -> Router {
         .route_layer(from_fn(legacy::translate))
         .route_layer(from_fn_with_state(Arc::clone(app), authentication::authenticate));
     let (api, document) = public().merge(published()).merge(guarded).split_for_parts();
-    let document = complete(document);
+    let document = document::complete(document);
     api.route("/v1/openapi.json", get(async || Json(document)))
         .route("/v1/health", get(host::health))
         .fallback(no_such_route)
@@ -247,23 +233,6 @@ pub fn router(app: &Arc<App>) -> Router {
         // Outermost, so that a preview's host never reaches a route.
         .layer(from_fn_with_state(Arc::clone(app), previews::divert))
         .with_state(Arc::clone(app))
-}
-
-/// Adds what all operations share: the key, and the problem that any of them may answer.
-fn complete(mut document: openapi::OpenApi) -> openapi::OpenApi {
-    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    document.components.get_or_insert_default().add_security_scheme("key", bearer);
-    let problem = openapi::ResponseBuilder::new()
-        .description("Why it failed")
-        .content("application/problem+json", Content::new(Some(Ref::from_schema_name("Problem"))))
-        .build();
-    for item in document.paths.paths.values_mut() {
-        let operations = [&mut item.get, &mut item.post, &mut item.put, &mut item.delete];
-        for operation in operations.into_iter().flatten() {
-            operation.responses.responses.insert("default".into(), problem.clone().into());
-        }
-    }
-    document
 }
 
 async fn no_such_route(uri: Uri) -> Refusal {

@@ -43,8 +43,8 @@ async fn guarded_routes(client: &Client) -> Vec<(String, bool)> {
 async fn status(client: &Client, route: &(String, bool), id: &str) -> u16 {
     let line = route.0.replace("{id}", id).replace("{port}", "80").replace("{hash}", "0");
     let line = line.replace("{sequence}", "1").replace("{name}", "X");
-    let line = line.replace("{run}", "last").replace("{*key}", "k").replace("{version}", "1");
-    let line = line.replace("{provider}", "openai").replace("{*path}", "v1/models");
+    let line = line.replace("{run}", "last").replace("{key}", "k").replace("{version}", "1");
+    let line = line.replace("{provider}", "openai").replace("{path}", "v1/models");
     let line = format!("{line}?path=/etc/hosts&name=x&");
     if route.1 {
         let socket = client.socket(line.trim_start_matches("GET /v1/"), "terminal").await;
@@ -116,9 +116,9 @@ async fn an_agents_key_opens_only_its_own_sandboxs_gated_routes() {
         }
     }
     open.sort();
-    let expected = "GET own, GET own/files, GET own/files/content, GET own/llm/{provider}/{*path}, \
+    let expected = "GET own, GET own/files, GET own/files/content, GET own/llm/{provider}/{path}, \
         GET own/mcp, GET own/terminal, POST /v1/auth/socket-ticket, POST own/exec, \
-        POST own/llm/{provider}/{*path}, POST own/mcp, PUT own/files/content";
+        POST own/llm/{provider}/{path}, POST own/mcp, PUT own/files/content";
     assert_eq!(open.join(", "), expected);
     host.end().await;
 }

@@ -82,19 +82,19 @@ pub enum ClientCommand {
     Policy(PolicyCommand),
     /// Run graphs of stages that outlast a terminal, and can wait for a person
     #[command(subcommand, alias = "pipelines")]
-    Pipeline(PipelineCommand),
+    Pipeline(Box<PipelineCommand>),
     /// Let other agents call pipelines
     #[command(subcommand)]
     A2a(A2aCommand),
     /// Hire agents that keep an identity across sandboxes
     #[command(subcommand, alias = "personas")]
-    Persona(PersonaCommand),
+    Persona(Box<PersonaCommand>),
     /// Have a persona work
     #[command(subcommand, alias = "shifts")]
     Shift(ShiftCommand),
     /// Find and publish the role templates that personas are hired from
     #[command(subcommand, alias = "roles")]
-    Role(RoleCommand),
+    Role(Box<RoleCommand>),
     /// Store keys that sandboxes can use, and cannot read
     #[command(subcommand)]
     Secrets(SecretsCommand),

@@ -78,7 +78,8 @@ pub async fn a2a(
             let A2aAgent { name, url, .. } =
                 client.post(&["a2a", "agents"]).json(&settings).fetch().await?;
             text::say(&format!(
-                "it answers while `caged serve` runs; `caged a2a agents token {name}` lets a caller in"
+                "it answers while `caged serve` runs, at the address that `caged a2a agents list` \
+                 then gives; `caged a2a agents token {name}` lets a caller in"
             ));
             text::write_line(out, &url)?;
         }

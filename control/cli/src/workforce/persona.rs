@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use caged_api::narration::trust;
 use caged_api::{Harness, KpiResult, Persona, PersonaSettings, TIERS};
 use clap::{Args, Subcommand};
@@ -118,10 +118,10 @@ fn budget(text: &str) -> Result<f64, &'static str> {
 
 impl PersonaFlags {
     /// A harness is replaced whole, so flags for a part of it go over the `current` one.
-    fn settings(self, name: Option<String>, current: Harness) -> Result<PersonaSettings> {
+    fn settings(self, name: Option<String>, current: &Harness) -> Result<PersonaSettings> {
         let file = self.file.as_deref().map(caged_project::read_document).transpose()?;
         let file: PersonaSettings = file.unwrap_or_default();
-        let mut harness = file.harness.unwrap_or(current.clone());
+        let mut harness = file.harness.unwrap_or_else(|| current.clone());
         harness.env.extend(self.env.into_iter().flatten());
         let harness = Harness {
             agent: self.agent.or(harness.agent),
@@ -133,7 +133,7 @@ impl PersonaFlags {
         Ok(PersonaSettings {
             name: name.or(file.name),
             job_title: self.title.or(file.job_title),
-            harness: (harness != current).then_some(harness),
+            harness: (harness != *current).then_some(harness),
             autonomy: self.autonomy.or(file.autonomy),
             budget: self.budget.or(file.budget),
             manager: self.manager.or(file.manager),
@@ -179,7 +179,7 @@ pub async fn persona(client: &Client, command: PersonaCommand, out: &mut impl Wr
             let Persona { id, harness, .. } = find(&which).await?;
             let changed = client
                 .put(&["personas", &id])
-                .json(&flags.settings(None, harness)?)
+                .json(&flags.settings(None, &harness)?)
                 .fetch()
                 .await?;
             return Ok(show(out, &changed)?);
@@ -201,12 +201,16 @@ pub async fn hire(
     out: &mut impl Write,
 ) -> Result<()> {
     let request = match role {
-        None => client.post(&["personas"]).json(&flags.settings(name, Harness::default())?),
+        None => {
+            let settings = flags.settings(name, &Harness::default())?;
+            ensure!(settings.job_title.is_some(), "it has no job; give --title or --role");
+            client.post(&["personas"]).json(&settings)
+        }
         Some(role) => {
             let role = role.find(client).await?;
             let request =
                 client.post(&["roles", &role.id, "install"]).query("version", role.version);
-            request.json(&flags.settings(name, role.definition.harness)?)
+            request.json(&flags.settings(name, &role.definition.harness)?)
         }
     };
     let hired: Persona = request.fetch().await?;

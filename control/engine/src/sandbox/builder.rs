@@ -285,7 +285,7 @@ impl SandboxBuilder {
     }
 
     /// Rules for its tools alone, beside its tier's and its account's. Its forks have them too.
-    pub fn policy(mut self, policy: Policy) -> Self {
+    pub fn policy(mut self, policy: &Policy) -> Self {
         self.spec.policy = policy.to_string();
         self
     }

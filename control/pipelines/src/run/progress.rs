@@ -90,12 +90,12 @@ pub struct RemoteTask {
 }
 
 impl Verdict {
-    pub fn of(status: AttemptStatus, error: impl ToString) -> Self {
+    pub fn of(status: AttemptStatus, error: impl std::fmt::Display) -> Self {
         // It may quote a guest or an agent, and is written again at each step of the run.
         Self { status, error: Some(format!("{:.1000}", error.to_string())), ..Self::default() }
     }
 
-    pub fn failed(error: impl ToString) -> Self {
+    pub fn failed(error: impl std::fmt::Display) -> Self {
         Self::of(AttemptStatus::Failed, error)
     }
 

@@ -102,7 +102,7 @@ impl ShiftBuilder {
         self.check()?;
         let Profile { autonomy, tools, guardrails, .. } = &self.profile;
         let new =
-            self.sandbox.clone().autonomy(*autonomy).policy(harness::policy(tools, guardrails)?);
+            self.sandbox.clone().autonomy(*autonomy).policy(&harness::policy(tools, guardrails)?);
         let new = set(new.persistent(true), self.funds, SandboxBuilder::budget_at_most);
         Ok(PendingShift { sandbox: new.declare().await?, settings: self })
     }

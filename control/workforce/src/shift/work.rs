@@ -70,7 +70,9 @@ impl Work {
         }
         workforce.shared.roster.remove(&post.key.shift_id);
         post.is_over.send_replace(true);
-        refusal.map(|(caller, error)| caller.send(Err(error)));
+        if let Some((caller, error)) = refusal {
+            let _ = caller.send(Err(error));
+        }
     }
 
     async fn begin(&mut self, pending: PendingSandbox) -> Result<Sandbox> {

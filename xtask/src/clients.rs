@@ -1,4 +1,4 @@
-//! Installs the published clients that the server is tested with.
+//! Installs the clients that the server is tested with: the published ones, and ours.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 const REQUIREMENTS: &str = "tests/sdk/requirements.txt";
 
 /// Returns the folder for `PYTHONPATH`. It lies beside this program, and so goes with a clean.
-pub fn install_sdk() -> Result<PathBuf> {
+pub fn install_published() -> Result<PathBuf> {
     let wanted = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(REQUIREMENTS);
     let folder = env::current_exe()?.with_file_name("python-sdk");
     let installed = folder.join("requirements.txt");
@@ -22,5 +22,14 @@ pub fn install_sdk() -> Result<PathBuf> {
         ensure!(status.success(), "pip cannot install {REQUIREMENTS}");
         fs::copy(wanted, installed)?;
     }
+    Ok(folder)
+}
+
+/// Builds our packages, and installs them where nothing of the checkout can stand in for them.
+pub fn install_ours(cache: &Path) -> Result<PathBuf> {
+    let folder = cache.with_file_name("caged-test-clients");
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../sdk/install");
+    let status = Command::new(script).arg(&folder).status().context("cannot run sdk/install")?;
+    ensure!(status.success(), "the SDKs cannot be built and installed");
     Ok(folder)
 }

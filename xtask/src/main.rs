@@ -3,9 +3,9 @@
 mod agents;
 mod cache;
 mod cargo;
+mod clients;
 mod lab;
 mod packages;
-mod python;
 mod test;
 
 use std::collections::VecDeque;

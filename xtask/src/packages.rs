@@ -34,6 +34,7 @@ pub fn for_tests() -> Packages {
         ("curl", "curl"),
         ("docker-registry", "docker-registry"),
         ("erofs-utils", "fsck.erofs"),
+        ("npm", "npm"),
         ("openssl", "openssl"),
         ("python3-pip", "pip3"),
         ("skopeo", "skopeo"),

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::cache::{self, Guest};
 use crate::cargo::{self, Executable};
 use crate::lab::{self, Lab};
-use crate::{Arguments, has_hardware_kvm, next_option, packages, python};
+use crate::{Arguments, clients, has_hardware_kvm, next_option, packages};
 
 const THREADS: &str = "--test-threads=2";
 const LAB_OPTIONS: [&str; 4] = ["--memory", "8192", "--timeout", "3600"];
@@ -50,7 +50,8 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     let mut cargo = cargo::command();
     cargo.args(["test", "--workspace", "--no-fail-fast", "--"]).args(&suites.arguments);
     cargo.env("CAGED_CACHE", cache.dir()).env("CAGED_IMAGE_MIRROR", "none");
-    cargo.env("CAGED_TEST_SDK", python::install_sdk()?);
+    cargo.env("CAGED_TEST_SDK", clients::install_published()?);
+    cargo.env("CAGED_TEST_CLIENTS", clients::install_ours(cache.dir())?);
     let plain_passed = cargo.status()?.success();
 
     if !vm {

@@ -1,0 +1,20 @@
+/** Reads server-sent events. */
+
+import { createParser, type EventSourceMessage } from "eventsource-parser";
+
+import { Disconnected } from "./errors.js";
+import type { Event } from "./schema.js";
+
+export async function* events(body: AsyncIterable<Uint8Array>): AsyncGenerator<Event> {
+  const messages: EventSourceMessage[] = [];
+  const parser = createParser({ onEvent: (message) => messages.push(message) });
+  const decoder = new TextDecoder();
+  for await (const chunk of body) {
+    parser.feed(decoder.decode(chunk, { stream: true }));
+    for (const message of messages.splice(0)) {
+      if (message.event === "end") return;
+      yield JSON.parse(message.data) as Event;
+    }
+  }
+  throw new Disconnected("the events were cut; follow them again, with the last one's sequence as after_seq");
+}

@@ -9,41 +9,19 @@ import os
 import tarfile
 import tempfile
 import unittest
+from contextlib import suppress
 from pathlib import Path
 from unittest.mock import patch
 
 import httpx
 from contract import Contract
+from in_threads import InThreads
 
 from caged_client import AsyncCaged, Caged, CagedError, Disconnected, Exit, Output, Refused
 
 URL, KEY = os.environ["CAGED_API_URL"], os.environ["CAGED_API_KEY"]
 CONTRACT = Contract(httpx.get(f"{URL}/v1/openapi.json").json())
 SMALL = {"network_mode": "none", "cpus": 1, "memory_mb": 256}
-STREAMS = {("sandboxes", "stream"), ("sandboxes", "events"), ("sessions", "events")}
-STREAMS |= {("snapshots", "download"), ("runs", "download")}
-
-
-class InThreads:
-    """Lets the same tests drive the blocking client."""
-
-    def __init__(self, inner, *names):
-        self.inner, self.names = inner, names
-
-    def __getattr__(self, name):
-        return InThreads(getattr(self.inner, name), *self.names, name)
-
-    def __call__(self, *arguments, **options):
-        if self.names in STREAMS:
-            return self.items(self.inner(*arguments, **options))
-        return asyncio.to_thread(self.inner, *arguments, **options)
-
-    async def items(self, generator):
-        try:
-            while (item := await asyncio.to_thread(next, generator, None)) is not None:
-                yield item
-        finally:
-            generator.close()
 
 
 async def eventually(look):
@@ -100,6 +78,25 @@ class Cases:
         await eventually(is_gone)
         reports = [it async for it in sandboxes.stream(self.box, "echo hi >&2")]
         self.assertEqual(reports, [Output("stderr", b"hi\n"), Exit(0, None, False)])
+
+    async def test_a_run_waits_out_a_pause_for_its_budget(self):
+        sandboxes, told = self.caged.sandboxes, []
+        box = (await sandboxes.create(**SMALL, budget=5, on_budget="pause"))["id"]
+        line = "touch began; until [ -e go ]; do sleep 0.1; done; echo on"
+        ran = asyncio.ensure_future(sandboxes.run(box, line, on_over_budget=told.append))
+        await eventually(lambda: self.caged.files.list(box))
+
+        async def exhaust():
+            # What it has spent may have grown meanwhile.
+            with suppress(Refused):
+                return await sandboxes.set_budget(box, (await sandboxes.get(box))["total_cost"] + 0.000_001)
+
+        await eventually(exhaust)
+        await eventually(lambda: asyncio.sleep(0, told))
+        await sandboxes.set_budget(box, 5)
+        await self.caged.files.write(box, "go", "")
+        self.assertEqual((await ran).stdout, b"on\n")
+        self.assertIn("caged budget", told[0].message)
 
     async def test_files_keep_their_names_and_bytes(self):
         files, data, name = self.caged.files, os.urandom(2 << 20), "-a $(b)&é?#"
@@ -241,7 +238,7 @@ class Cases:
 class Awaited(Cases, unittest.IsolatedAsyncioTestCase):
     def connect(self, **server):
         hooks = {"request": [CONTRACT.check_request_awaited], "response": [CONTRACT.check_response_awaited]}
-        client = AsyncCaged(**server, http=httpx.AsyncClient(event_hooks=hooks))
+        client = AsyncCaged(**server, event_hooks=hooks)
         self.addAsyncCleanup(client.close)
         return client
 
@@ -249,7 +246,7 @@ class Awaited(Cases, unittest.IsolatedAsyncioTestCase):
 class Blocking(Cases, unittest.IsolatedAsyncioTestCase):
     def connect(self, **server):
         hooks = {"request": [CONTRACT.check_request], "response": [CONTRACT.check_response]}
-        return InThreads(self.enterContext(Caged(**server, http=httpx.Client(event_hooks=hooks))))
+        return InThreads(self.enterContext(Caged(**server, event_hooks=hooks)))
 
     def test_the_local_key_goes_only_to_the_live_local_server(self):
         home = Path(self.enterContext(tempfile.TemporaryDirectory()))
@@ -264,4 +261,4 @@ class Blocking(Cases, unittest.IsolatedAsyncioTestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    unittest.main(None, argv=[__file__, "discover", str(Path(__file__).parent)])

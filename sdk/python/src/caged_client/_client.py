@@ -1,6 +1,8 @@
 """The two clients."""
 
-from typing import Generic, Self
+from collections.abc import Callable, Mapping
+from ssl import SSLContext
+from typing import Any, Generic, Self
 
 import httpx
 
@@ -15,8 +17,8 @@ from ._server import find_server
 from ._sessions import Sessions
 from ._snapshots import Snapshots
 
-# Each stream and each waiting call holds a connection, so a limit could deadlock its caller.
-_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20)
+_CONNECT_SECONDS = 30
+_Hooks = Mapping[str, list[Callable[..., Any]]]
 
 
 class _Resources(Generic[D]):
@@ -34,10 +36,22 @@ class _Resources(Generic[D]):
 
 
 class Caged(_Resources[Blocking]):
-    """A blocking client. By default it calls the server of CAGED_API_URL, or else the local one."""
+    """A blocking client. By default it calls the server of CAGED_API_URL, or else the local one.
 
-    def __init__(self, api_url: str | None = None, api_key: str | None = None, *, http: httpx.Client | None = None):
-        super().__init__(Blocking(find_server(api_url, api_key), http or httpx.Client(limits=_LIMITS)))
+    `ssl` and `connect_timeout` hold for requests and sockets alike. `event_hooks` are httpx's, and see requests alone.
+    """
+
+    def __init__(
+        self,
+        api_url: str | None = None,
+        api_key: str | None = None,
+        *,
+        ssl: SSLContext | None = None,
+        connect_timeout: float | None = _CONNECT_SECONDS,
+        event_hooks: _Hooks | None = None,
+    ) -> None:
+        server = find_server(api_url, api_key, ssl, connect_timeout)
+        super().__init__(Blocking(server, httpx.Client(**server.http_options(), event_hooks=event_hooks)))
 
     def close(self) -> None:
         """Closes its connections. Sandboxes go on."""
@@ -54,9 +68,16 @@ class AsyncCaged(_Resources[Awaiting]):
     """The same as `Caged`, for asyncio."""
 
     def __init__(
-        self, api_url: str | None = None, api_key: str | None = None, *, http: httpx.AsyncClient | None = None
-    ):
-        super().__init__(Awaiting(find_server(api_url, api_key), http or httpx.AsyncClient(limits=_LIMITS)))
+        self,
+        api_url: str | None = None,
+        api_key: str | None = None,
+        *,
+        ssl: SSLContext | None = None,
+        connect_timeout: float | None = _CONNECT_SECONDS,
+        event_hooks: _Hooks | None = None,
+    ) -> None:
+        server = find_server(api_url, api_key, ssl, connect_timeout)
+        super().__init__(Awaiting(server, httpx.AsyncClient(**server.http_options(), event_hooks=event_hooks)))
 
     async def close(self) -> None:
         """Closes its connections. Sandboxes go on."""

@@ -39,8 +39,9 @@ class Blocking:
         while True:
             with self.server.reaching():
                 answer = plan.read(_checked(self.http.request(**plan.options(self.server))))
-            if plan.is_done(answer):
+            if (again := plan.again(answer)) is None:
                 return answer
+            plan = again
             time.sleep(POLL_SECONDS)
 
     def items(self, plan: Feed[Any] | Process) -> Generator[Any, None, None]:
@@ -79,8 +80,9 @@ class Awaiting:
         while True:
             with self.server.reaching():
                 answer = plan.read(_checked(await self.http.request(**plan.options(self.server))))
-            if plan.is_done(answer):
+            if (again := plan.again(answer)) is None:
                 return answer
+            plan = again
             await asyncio.sleep(POLL_SECONDS)
 
     def items(self, plan: Feed[Any] | Process) -> AsyncGenerator[Any, None]:

@@ -1,6 +1,7 @@
 """What a call may raise."""
 
 import json
+from typing import Any
 
 from .types import Problem
 
@@ -26,6 +27,14 @@ class Refused(CagedError):
         return (
             self.problem["detail"] if self.problem else f"the answer is {self.status}, and not Caged's; check api_url"
         )
+
+
+def message(status: int, body: str | bytes) -> Any:
+    """Reads JSON. Anything else in its place comes from something else, such as a proxy's login page."""
+    try:
+        return json.loads(body)
+    except ValueError as error:
+        raise Refused(status, None) from error
 
 
 def refusal(status: int, body: bytes | bytearray | None) -> Refused:

@@ -5,7 +5,8 @@ from typing import Unpack
 
 from ._plans import Call, route
 from ._resource import D, Resource, call
-from .types import Category, Persona, PersonaSettings, Role, Shift, StartedShift, StartShift
+from ._settings import check_names
+from .types import Category, CreateSandbox, Persona, PersonaSettings, Role, Shift, StartedShift, StartShift
 
 
 class Personas(Resource[D]):
@@ -68,11 +69,12 @@ class Personas(Resource[D]):
 
 
 class Shifts(Resource[D]):
-    """`shift` is an id."""
+    """`shift` is its id, its sandbox's, or `last`."""
 
     @call
     def start(self, persona: str, **settings: Unpack[StartShift]) -> Call[StartedShift]:
         """Makes its sandbox, and with a `task` launches the persona's harness."""
+        check_names(settings.get("sandbox") or {}, CreateSandbox)
         return Call("POST", route("personas", persona, "shifts"), settings)
 
     @call

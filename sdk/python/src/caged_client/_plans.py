@@ -1,15 +1,14 @@
 """Requests as data. Each operation is written once as one of these, and a driver carries it out."""
 
-import json
 import time
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
 
-from ._errors import Disconnected
+from ._errors import Disconnected, message
 from ._server import Server
 from .types import Event
 
@@ -27,7 +26,7 @@ def route(*segments: str | int) -> str:
 
 
 def _message(response: httpx.Response) -> Any:
-    return response.json() if response.content else None
+    return None if response.status_code == 204 else message(response.status_code, response.content)
 
 
 @dataclass(frozen=True)
@@ -41,24 +40,25 @@ class Request:
     def options(self, server: Server) -> dict[str, Any]:
         query = {name: value for name, value in self.query.items() if value is not None}
         own = {"method": self.method, "url": server.url + self.path, "params": query}
-        return own | {"json": self.json, "content": self.content} | server.request_options()
+        return own | {"json": self.json, "content": self.content}
 
 
 @dataclass(frozen=True)
 class Call(Request, Generic[T]):
-    """A request with one answer. With `until`, it is repeated until the answer is that."""
+    """A request with one answer. With `until`, what its path's end names is read until the answer is that."""
 
     read: Callable[[httpx.Response], T] = _message
     until: Callable[[T], bool] = lambda _: True
     timeout: float | None = None
     began: float = field(default_factory=time.monotonic)
 
-    def is_done(self, answer: T) -> bool:
+    def again(self, answer: Any) -> Self | None:
+        """The call to make next, if any. It asks by the answer's id, since `last` may come to mean another."""
         if self.until(answer):
-            return True
+            return None
         if self.timeout is not None and time.monotonic() - self.began >= self.timeout:
             raise TimeoutError(f"it still goes on after {self.timeout} s; wait again, or end it")
-        return False
+        return replace(self, path=f"{self.path.rpartition('/')[0]}/{quote(answer['id'], safe='')}")
 
 
 class Decoder(Generic[T]):
@@ -87,7 +87,7 @@ class Events(Decoder[Event]):
             name, _, value = line.partition(b":")
             self._has_ended |= (name, value.strip()) == (b"event", b"end")
             if name == b"data" and not self._has_ended:
-                yield json.loads(value)
+                yield message(200, value)
 
     def finish(self) -> None:
         if not self._has_ended:

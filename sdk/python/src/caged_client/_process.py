@@ -1,11 +1,12 @@
 """The client's side of a process's socket, with no I/O of its own."""
 
 import json
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
-from ._errors import CagedError, Refused
+from ._errors import CagedError, Refused, message
 from ._plans import route
 from .types import ProcessStart
 
@@ -62,7 +63,7 @@ class Process:
         if isinstance(frame, bytes):
             yield Output("stdout" if frame[0] == 1 else "stderr", frame[1:])
             return
-        report = json.loads(frame)
+        report = message(101, frame)
         match report["type"]:
             case "started":
                 self._credit = _WINDOW
@@ -89,20 +90,34 @@ class Process:
             yield json.dumps({"type": "close_input"})
 
 
+def warn(report: OverBudget) -> None:
+    """Without a word, a call that waits on a paused sandbox only seems to hang."""
+    logging.getLogger("caged_client").warning("%s", report.message)
+
+
 class Gathered(Generic[T]):
     """A process whose output is kept, up to a limit, since a guest may write without end."""
 
-    def __init__(self, process: Process, limit: int, read: Callable[[Completed], T]) -> None:
+    def __init__(
+        self,
+        process: Process,
+        limit: int,
+        read: Callable[[Completed], T],
+        on_over_budget: Callable[[OverBudget], object] = warn,
+    ) -> None:
         self.process = process
         self._limit = limit
         self._read = read
+        self._on_over_budget = on_over_budget
         self._kept = {"stdout": bytearray(), "stderr": bytearray()}
         self._exit: Exit | None = None
 
     def add(self, report: Report) -> None:
         if isinstance(report, Exit):
             self._exit = report
-        elif isinstance(report, Output):
+        elif isinstance(report, OverBudget):
+            self._on_over_budget(report)
+        else:
             self._kept[report.stream] += report.data
             if sum(map(len, self._kept.values())) > self._limit:
                 raise CagedError(f"it wrote over {self._limit} bytes, and was ended; raise max_bytes, or use stream")

@@ -1,12 +1,13 @@
 """Sandboxes, and the programs that run in them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypedDict, Unpack
 
 from ._plans import Call, Events, Feed, Request, route
-from ._process import Completed, Gathered, Process
+from ._process import Completed, Gathered, OverBudget, Process, warn
 from ._resource import D, Resource, call, stream
+from ._settings import check_names
 from .types import CreatedAgentKey, CreateSandbox, Event, ExecResult, ProcessStart, Sandbox
 
 MAX_BYTES = 256 << 20
@@ -21,8 +22,7 @@ class ProcessOptions(TypedDict, total=False):
 
 
 def _process(sandbox: str, command: str | Sequence[str], options: ProcessOptions) -> Process:
-    if unknown := options.keys() - ProcessOptions.__optional_keys__:
-        raise TypeError(f"{min(unknown)} is no option; use stdin, env, cwd, user or timeout")
+    check_names(options, ProcessOptions)
     seconds = options.get("timeout")
     start: ProcessStart = {
         "argv": ["sh", "-c", command] if isinstance(command, str) else [*command],
@@ -40,6 +40,7 @@ class Sandboxes(Resource[D]):
     @call
     def create(self, /, **settings: Unpack[CreateSandbox]) -> Call[Sandbox]:
         """Makes a sandbox, and returns once it is set up."""
+        check_names(settings, CreateSandbox)
         return Call("POST", route("sandboxes"), settings)
 
     @call
@@ -99,10 +100,14 @@ class Sandboxes(Resource[D]):
         command: str | Sequence[str],
         *,
         max_bytes: int = MAX_BYTES,
+        on_over_budget: Callable[[OverBudget], object] = warn,
         **options: Unpack[ProcessOptions],
     ) -> Gathered[Completed]:
-        """Runs a shell line, or a list of words that no shell sees, and returns its exact bytes."""
-        return Gathered(_process(sandbox, command, options), max_bytes, lambda completed: completed)
+        """Runs a shell line, or a list of words that no shell sees, and returns its exact bytes.
+
+        If its budget pauses the sandbox, this calls `on_over_budget` and waits on. If that raises, it is killed.
+        """
+        return Gathered(_process(sandbox, command, options), max_bytes, lambda completed: completed, on_over_budget)
 
     @stream
     def events(self, sandbox: str, *, session: str | None = None, after_seq: int = 0) -> Feed[Event]:

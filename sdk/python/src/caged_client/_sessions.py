@@ -5,6 +5,7 @@ from typing import Any, Unpack
 
 from ._plans import Call, Events, Feed, Request, route
 from ._resource import D, Resource, call, stream
+from ._settings import check_names
 from .types import Conversation, CreateSandbox, Event, ReplayPage, Sandbox, Session, SessionPage, Snapshot
 
 
@@ -62,4 +63,5 @@ class Sessions(Resource[D]):
     @call
     def fork(self, session: str, sequence: int, **settings: Unpack[CreateSandbox]) -> Call[Sandbox]:
         """Makes a sandbox from the checkpoint or the snapshot at or before an event."""
+        check_names(settings, CreateSandbox)
         return Call("POST", route("sessions", session, "fork"), {**settings, "sequence": sequence})

@@ -5,6 +5,7 @@ from typing import Unpack
 
 from ._plans import Call, Chunks, Feed, Request, route
 from ._resource import D, Resource, call, stream
+from ._settings import check_names
 from .types import CreateSnapshot, Restored, Snapshot
 
 
@@ -14,6 +15,7 @@ class Snapshots(Resource[D]):
     @call
     def create(self, sandbox: str, **settings: Unpack[CreateSnapshot]) -> Call[Snapshot]:
         """Saves its files, and with `memory` a microVM's processes."""
+        check_names(settings, CreateSnapshot)
         return Call("POST", route("sandboxes", sandbox, "snapshots"), settings)
 
     @call

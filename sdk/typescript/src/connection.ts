@@ -5,11 +5,14 @@ import { setTimeout as sleep } from "node:timers/promises";
 import createClient, { type Client } from "openapi-fetch";
 import * as undici from "undici";
 
-import { CagedError, disconnection, refusal } from "./errors.js";
+import { CagedError, disconnection, message, refusal } from "./errors.js";
 import type { paths } from "./schema.js";
 import type { Server } from "./server.js";
 
 const POLL_MS = 250;
+
+/** A signal holds its request only weakly, so each body keeps its own, or an abort could go unheard. */
+const requests = new WeakMap<object, undici.Request>();
 
 export interface Abortable {
   signal?: AbortSignal;
@@ -23,20 +26,29 @@ export class Connection {
     this.#server = server;
     // Node's own fetch gives up after five minutes, but a command or an approval may take any time.
     const dispatcher = new undici.Agent({ headersTimeout: 0, bodyTimeout: 0 });
-    const fetch = (request: Request): Promise<unknown> => undici.fetch(request as unknown as undici.Request, { dispatcher });
+    const fetch = async (request: undici.Request): Promise<undici.Response> => {
+      const response = await undici.fetch(request, { dispatcher, window: null });
+      if (response.body) requests.set(response.body, request);
+      return response;
+    };
     this.api = createClient<paths>({
       baseUrl: server.url,
       headers: server.headers,
       redirect: "manual",
-      fetch: fetch as (request: Request) => Promise<Response>,
+      fetch: fetch as unknown as (request: Request) => Promise<Response>,
       Request: undici.Request as unknown as typeof Request,
     });
     this.api.use({
       onRequest({ params }) {
         Object.values(params.path ?? {}).forEach(segment);
       },
-      async onResponse({ response }) {
+      async onResponse({ response, options }) {
         if (!response.ok) throw refusal(response.status, await response.text());
+        if (options.parseAs !== "json" || response.status === 204) return undefined;
+        // openapi-fetch would take an empty body for an answer, and throw a bare SyntaxError for a page.
+        const body = await response.text();
+        message(response.status, body);
+        return new Response(body, { status: response.status });
       },
     });
   }
@@ -90,11 +102,18 @@ export async function* chunks(
   }
 }
 
-export async function poll<T>(get: () => Promise<T>, isDone: (it: T) => boolean, signal?: AbortSignal): Promise<T> {
+/** Asks by the first answer's id from then on, since `last` may come to mean another. */
+export async function poll<T extends { id: string }>(
+  which: string,
+  get: (which: string) => Promise<T>,
+  isDone: (it: T) => boolean,
+  signal?: AbortSignal,
+): Promise<T> {
   for (;;) {
     signal?.throwIfAborted();
-    const latest = await get();
+    const latest = await get(which);
     if (isDone(latest)) return latest;
+    which = latest.id;
     await sleep(POLL_MS);
   }
 }

@@ -27,6 +27,15 @@ export class Refused extends CagedError {
   }
 }
 
+/** Reads JSON. Anything else in its place comes from something else, such as a proxy's login page. */
+export function message(status: number, body: string): unknown {
+  try {
+    return JSON.parse(body);
+  } catch {
+    throw new Refused(status);
+  }
+}
+
 export function refusal(status: number, body: string): Refused {
   try {
     return new Refused(status, JSON.parse(body) as Problem);

@@ -48,7 +48,8 @@ export class Files extends Resource {
 
   async #transfer(sandbox: string, script: string, path: string, stdin?: Uint8Array, max?: number): Promise<Buffer> {
     const start = { argv: ["sh", "-c", script, "sh", path], transfer: true };
-    const { code, stdout, stderr } = await gather(spawn(this.connection.server(), sandbox, start, { stdin }), max);
+    const reports = spawn(this.connection.server(), sandbox, start, { stdin });
+    const { code, stdout, stderr } = await gather(reports, { maxBytes: max });
     if (code === 0) return stdout;
     throw new CagedError(`the file was not copied: ${JSON.stringify(stderr.toString("utf8", 0, 1000).trim())}`);
   }

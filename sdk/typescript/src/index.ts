@@ -11,7 +11,7 @@ import { Sessions } from "./sessions.js";
 import { Snapshots } from "./snapshots.js";
 
 export { CagedError, Disconnected, Refused } from "./errors.js";
-export type { Completed, Exit, Output, OverBudget, ProcessOptions, Report } from "./process.js";
+export type { Completed, Exit, GatherOptions, Output, OverBudget, ProcessOptions, Report } from "./process.js";
 export type { ServerOptions };
 /** The shape of each message, as in `types.Sandbox`. */
 export type * as types from "./schema.js";

@@ -58,7 +58,7 @@ export class Personas extends Resource {
   }
 }
 
-/** `shift` is an id. */
+/** `shift` is its id, its sandbox's, or `last`. */
 export class Shifts extends Resource {
   /** Makes its sandbox, and with a `task` launches the persona's harness. */
   start(persona: string, body: StartShift = {}): Promise<StartedShift> {
@@ -72,7 +72,7 @@ export class Shifts extends Resource {
 
   /** Returns when it has ended. */
   wait(shift: string, { signal }: Abortable = {}): Promise<Shift> {
-    return poll(() => this.get(shift), ({ status }) => status !== "active", signal);
+    return poll(shift, (id) => this.get(id), ({ status }) => status !== "active", signal);
   }
 
   /** Lists one persona's, or all, newest first. */

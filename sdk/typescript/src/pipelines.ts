@@ -55,7 +55,7 @@ export class Runs extends Resource {
   /** Returns when it has ended, or is `paused` for a person. */
   wait(pipeline: string, run: string, { signal }: Abortable = {}): Promise<Run> {
     const isDone = ({ status }: Run): boolean => status !== "pending" && status !== "running";
-    return poll(() => this.get(pipeline, run), isDone, signal);
+    return poll(run, (id) => this.get(pipeline, id), isDone, signal);
   }
 
   /** Lists up to 100 of one pipeline's, or of all, newest first. */

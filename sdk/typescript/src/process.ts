@@ -6,7 +6,7 @@ import { text } from "node:stream/consumers";
 import { WebSocket } from "ws";
 
 import { type Abortable, segment } from "./connection.js";
-import { CagedError, disconnection, refusal, Refused } from "./errors.js";
+import { CagedError, disconnection, message, refusal, Refused } from "./errors.js";
 import type { ProcessReport, ProcessRequest, ProcessStart } from "./schema.js";
 import type { Server } from "./server.js";
 
@@ -22,6 +22,12 @@ export interface ProcessOptions extends Abortable {
   cwd?: string;
   user?: string;
   timeoutMs?: number;
+}
+
+export interface GatherOptions {
+  maxBytes?: number;
+  /** Hears that its budget has paused the sandbox. The call waits on, unless this throws. */
+  onOverBudget?: (report: OverBudget) => void | Promise<void>;
 }
 
 /** Bytes that a program wrote. A character may be split between two. */
@@ -48,20 +54,19 @@ export async function* spawn(
   { stdin = "", signal }: ProcessOptions,
 ): AsyncGenerator<Report> {
   signal?.throwIfAborted();
-  const socket = open(server, `/v1/sandboxes/${segment(sandbox)}/process`);
-  const say = (request: ProcessRequest): void => {
-    socket.send(JSON.stringify(request));
-  };
-  socket.once("open", () => {
-    say({ type: "start", ...start });
-  });
-
+  // Bad input throws here, before there is a socket to leave behind.
   let input: Buffer | undefined = Buffer.from(stdin);
+  const opening = JSON.stringify({ type: "start", ...start } satisfies ProcessRequest);
+
+  const socket = open(server, `/v1/sandboxes/${segment(sandbox)}/process`);
+  socket.once("open", () => {
+    socket.send(opening);
+  });
   const spend = (credit: number): void => {
     if (!input) return;
     if (input.length) socket.send(Buffer.concat([Buffer.of(0), input.subarray(0, credit)]));
     input = input.length > credit ? input.subarray(credit) : undefined;
-    if (!input) say({ type: "close_input" });
+    if (!input) socket.send(JSON.stringify({ type: "close_input" } satisfies ProcessRequest));
   };
 
   try {
@@ -71,7 +76,7 @@ export async function* spawn(
         yield { type: frame[0] === 1 ? "stdout" : "stderr", data: frame.subarray(1) };
         continue;
       }
-      const report = JSON.parse(frame.toString()) as ProcessReport;
+      const report = message(101, frame.toString()) as ProcessReport;
       if (report.type === "started") spend(WINDOW);
       if (report.type === "credit") spend(report.bytes);
       if (report.type === "failed") throw new Refused(report.problem.status, report.problem);
@@ -97,8 +102,16 @@ function open({ url, headers }: Server, path: string): WebSocket {
   return socket;
 }
 
+/** Without a word, a call that waits on a paused sandbox only seems to hang. */
+function warn(report: OverBudget): void {
+  process.emitWarning(report.message, "OverBudget");
+}
+
 /** Keeps a program's output, up to a limit, since a guest may write without end. */
-export async function gather(reports: AsyncIterable<Report>, maxBytes = MAX_BYTES): Promise<Completed> {
+export async function gather(
+  reports: AsyncIterable<Report>,
+  { maxBytes = MAX_BYTES, onOverBudget = warn }: GatherOptions,
+): Promise<Completed> {
   const kept = { stdout: [] as Buffer[], stderr: [] as Buffer[] };
   let size = 0;
   for await (const report of reports) {
@@ -106,7 +119,10 @@ export async function gather(reports: AsyncIterable<Report>, maxBytes = MAX_BYTE
       const { code, signal, timed_out } = report;
       return { code, signal, timed_out, stdout: Buffer.concat(kept.stdout), stderr: Buffer.concat(kept.stderr) };
     }
-    if (report.type === "over_budget") continue;
+    if (report.type === "over_budget") {
+      await onOverBudget(report);
+      continue;
+    }
     kept[report.type].push(report.data);
     size += report.data.length;
     if (size > maxBytes) break;

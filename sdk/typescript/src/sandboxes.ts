@@ -2,7 +2,7 @@
 
 import { type Abortable, answer, at, chunks, Resource } from "./connection.js";
 import { events } from "./events.js";
-import { type Completed, gather, type ProcessOptions, type Report, spawn } from "./process.js";
+import { type Completed, gather, type GatherOptions, type ProcessOptions, type Report, spawn } from "./process.js";
 import type { CreateAgentKey, CreatedAgentKey, CreateSandbox, Event, ExecResult, Sandbox } from "./schema.js";
 
 /** `sandbox` is an id, a name, or `last`. */
@@ -65,12 +65,8 @@ export class Sandboxes extends Resource {
   }
 
   /** Runs a shell line, or a list of words that no shell sees, and returns its exact bytes. */
-  run(
-    sandbox: string,
-    command: string | string[],
-    options: ProcessOptions & { maxBytes?: number } = {},
-  ): Promise<Completed> {
-    return gather(this.stream(sandbox, command, options), options.maxBytes);
+  run(sandbox: string, command: string | string[], options: ProcessOptions & GatherOptions = {}): Promise<Completed> {
+    return gather(this.stream(sandbox, command, options), options);
   }
 
   /** As `run`, but yields output as it comes, and last the exit. Leaving the loop kills the program. */

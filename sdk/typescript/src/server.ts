@@ -34,14 +34,20 @@ export function findServer({ apiUrl, apiKey }: ServerOptions): Server {
   return { url: url.replace(/(\/v1)?\/*$/, ""), headers: { authorization: `Bearer ${key}` } };
 }
 
+/** Only a server holds it exclusively. A client that looks for one shares it for a moment. */
+function isHeld(lock: string): boolean {
+  const inode = String(statSync(lock, { bigint: true }).ino);
+  const holder = new RegExp(String.raw`^\d+: FLOCK +ADVISORY +WRITE +\S+ +\w+:\w+:${inode} `, "m");
+  return holder.test(readFileSync("/proc/locks", "utf8"));
+}
+
 function localServer(): { api_url: string; api_key: string } {
   const states = process.env.XDG_STATE_HOME || join(homedir(), ".local/state");
   const home = process.env.CAGED_HOME || join(states, "caged");
   let cause: unknown;
   try {
     // A dead server leaves its address behind, and whoever listens there now must not get the key.
-    const lock = statSync(join(home, "server.lock"), { bigint: true });
-    if (readFileSync("/proc/locks", "utf8").includes(`:${String(lock.ino)} `)) {
+    if (isHeld(join(home, "server.lock"))) {
       return JSON.parse(readFileSync(join(home, "client.json"), "utf8")) as ReturnType<typeof localServer>;
     }
   } catch (error) {

@@ -40,7 +40,8 @@ export class Snapshots extends Resource {
   /** Imports what `download` gave. */
   upload(archive: Uint8Array | AsyncIterable<Uint8Array>, name?: string): Promise<Snapshot> {
     const headers = { "content-type": "application/octet-stream" };
-    const raw = { body: archive, bodySerializer: () => archive, headers, duplex: "half" } as const;
+    // Unless a redirect is an error and there is no window, fetch keeps all of the body to send it again.
+    const raw = { body: archive, bodySerializer: () => archive, headers, duplex: "half", redirect: "error" } as const;
     return answer(this.api.POST("/v1/snapshots", { params: { query: { name } }, ...raw }));
   }
 }

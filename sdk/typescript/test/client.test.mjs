@@ -13,6 +13,9 @@ import { inspect } from "node:util";
 
 import { Caged, Disconnected } from "caged-client";
 
+// This file is the one that is run.
+import "./transport.test.mjs";
+
 const SMALL = { network_mode: "none", cpus: 1, memory_mb: 256 };
 const caged = new Caged();
 const { sandboxes, files, snapshots, sessions, approvals, pipelines, runs, personas, shifts } = caged;
@@ -198,6 +201,7 @@ test("failures say what they are", async (context) => {
     await assert.rejects(way(cut, "last"), Disconnected);
   }
   await assert.rejects(all(cut.events("empty")), /after_seq/);
+  await assert.rejects(new Caged({ apiKey: "wrong" }).snapshots.upload(Buffer.of(0)), { status: 401 });
 });
 
 test("a key is neither printed nor sent to where a dead server was", (context) => {

@@ -11,7 +11,9 @@ import { type Column, Table } from "../../ui/table";
 
 const COLUMNS: Column<BrowserLogin>[] = [
   { title: "Browser", cell: (it) => it.user_agent || "Unknown" },
+  { title: "From", cell: (it) => it.ip },
   { title: "Signed in", cell: (it) => <When at={it.created_at} /> },
+  { title: "Last used", cell: (it) => <When at={it.last_active_at} /> },
   {
     title: "",
     cell: ({ id, current }) =>

@@ -46,7 +46,7 @@ export function PolicyPage(): VNode {
         : answer(api.GET("/v1/policy")),
     0,
   );
-  const empty = <Empty title="No rules">Each sandbox goes by its tier alone.</Empty>;
+  const empty = <Empty title="No rules for calls">Each goes by its sandbox's tier alone.</Empty>;
   return (
     <Page
       title="Policy"

@@ -8,7 +8,7 @@ import { printable } from "../../ui/format";
 import { Card } from "../../ui/layout";
 import { link } from "../../ui/location";
 import { Status, When } from "../../ui/marks";
-import { Empty, Loaded, Message } from "../../ui/states";
+import { Empty, Loaded } from "../../ui/states";
 import { type Column, Table } from "../../ui/table";
 import { Choice, Pager, useChoice, useOffset } from "../parts/filters";
 import { AlertsFrame } from "./frame";
@@ -22,9 +22,7 @@ const COLUMNS: Column<Alert>[] = [
     cell: (alert) => (
       <>
         <strong>{printable(alert.title)}</strong>
-        <div class="muted">
-          <Message text={printable(alert.message)} />
-        </div>
+        <div class="muted">{printable(alert.message)}</div>
       </>
     ),
   },

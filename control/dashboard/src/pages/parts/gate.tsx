@@ -51,5 +51,10 @@ function Conditions({ rule }: { rule: Guardrail }): VNode {
     Guardrail: rule.guardrail?.replaceAll("_", " "),
     "Trust below": rule.trust_below,
   };
-  return Object.values(conditions).some(Boolean) ? <Facts of={conditions} /> : <>Every call</>;
+  if (!Object.values(conditions).some(Boolean)) return <>Every call</>;
+  return (
+    <div class="conditions">
+      <Facts of={conditions} />
+    </div>
+  );
 }

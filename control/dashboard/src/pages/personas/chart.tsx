@@ -22,7 +22,7 @@ export function OrgChart({ staff }: { staff: Persona[] }): VNode {
               </span>
               <span class="clipped">{printable(it.job_title)}</span>
               <small>
-                {it.autonomy} · <Spent cost={it.cost} budget={it.budget} />
+                {it.autonomy} · <Spent cost={it.cost} />
               </small>
             </a>
             {team(under(it.id), `Reports to ${it.name}`)}

@@ -12,6 +12,7 @@ import { link } from "../../ui/location";
 import { Status, Trust, When } from "../../ui/marks";
 import { Empty, Loaded, Notice } from "../../ui/states";
 import { type Column, Table } from "../../ui/table";
+import { toast } from "../../ui/toasts";
 import { Pager, useOffset } from "../parts/filters";
 import { Output } from "../parts/values";
 
@@ -128,6 +129,7 @@ export function StartShift({ persona, reveal }: StartProps): VNode {
     const started = await answer(
       api.POST("/v1/personas/{id}/shifts", { ...byId(persona.id), body, signal }),
     );
+    for (const notice of started.shift.notices) toast(notice);
     if (!task) reveal(started.credential);
   };
   return (

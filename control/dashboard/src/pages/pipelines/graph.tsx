@@ -45,7 +45,7 @@ export function Graph({ stages, chosen }: { stages: Drawn[]; chosen?: string }):
         >
           <strong class="clipped">{printable(name)}</strong>
           <span class="clipped">
-            {status} <small>{TYPES[type]}</small>
+            {status} <small>{status ? `· ${TYPES[type]}` : TYPES[type]}</small>
           </span>
         </button>
       ))}

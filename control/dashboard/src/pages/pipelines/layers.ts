@@ -1,7 +1,7 @@
 /** Places a graph's stages in rows, each below all that it depends on. */
 
-export const [WIDTH, HEIGHT] = [148, 52];
-const [LANE, GAP, DROP] = [8, 14, 34];
+export const [WIDTH, HEIGHT] = [154, 52];
+const [LANE, GAP, DROP] = [4, 12, 36];
 
 export interface Linked {
   name: string;

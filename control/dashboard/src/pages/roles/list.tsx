@@ -50,7 +50,7 @@ export function Roles(): VNode {
   );
   return (
     <Page title="Roles" lead="Templates from which to hire a persona.">
-      <div class="row" role="search">
+      <div class="row role-search" role="search">
         <input
           type="search"
           aria-label="Search"

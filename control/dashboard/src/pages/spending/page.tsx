@@ -97,7 +97,8 @@ function ByPeriod({ periods, series }: Split): VNode {
         columns={[
           { title: "Period", cell: (n) => <strong class="figure">{periods[n]?.label}</strong> },
           ...folded(series).map(({ name, costs }) => ({
-            title: printable(name),
+            // A guest names its model, at any length.
+            title: printable(name.length > 28 ? `${name.slice(0, 27)}…` : name),
             cell: (n: number) => !!costs[n] && dollars(costs[n]),
             numeric: true,
           })),

@@ -4,6 +4,7 @@ import type { Persona } from "../../../schema";
 import { printable } from "../../ui/format";
 import { link } from "../../ui/location";
 import { Spent, Status } from "../../ui/marks";
+import { useCentredOn } from "../parts/centre";
 
 /** Nested lists, which the styles draw as a tree. */
 export function OrgChart({ staff }: { staff: Persona[] }): VNode {
@@ -30,5 +31,9 @@ export function OrgChart({ staff }: { staff: Persona[] }): VNode {
         ))}
       </ul>
     );
-  return <div class="org">{team(under(), "Org chart")}</div>;
+  return (
+    <div ref={useCentredOn(".post")} class="org">
+      {team(under(), "Org chart")}
+    </div>
+  );
 }

@@ -2,6 +2,7 @@ import type { VNode } from "preact";
 
 import { printable } from "../../ui/format";
 import { setParam } from "../../ui/location";
+import { useCentredOn } from "../parts/centre";
 import { HEIGHT, layOut, type Linked, WIDTH } from "./layers";
 import { progressTone } from "./runs";
 
@@ -22,8 +23,13 @@ interface Drawn extends Linked {
 /** Each stage is a button, which puts its name in the address as `stage`. */
 export function Graph({ stages, chosen }: { stages: Drawn[]; chosen?: string }): VNode {
   const { width, height, nodes, edges } = layOut(stages);
+  const graph = useCentredOn('[aria-pressed="true"]');
   return (
-    <div class="graph" style={{ width: `${width}px`, height: `${height}px` }}>
+    <div
+      ref={graph}
+      class={width > 3 * WIDTH ? "graph wide" : "graph"}
+      style={{ width: `${width}px`, height: `${height}px` }}
+    >
       <svg viewBox={`${-width / 2} 0 ${width} ${height}`} aria-hidden="true">
         {edges.map(({ from, path }) => (
           <path d={path} class={from === chosen ? "chosen" : undefined} />
@@ -45,7 +51,12 @@ export function Graph({ stages, chosen }: { stages: Drawn[]; chosen?: string }):
         >
           <strong class="clipped">{printable(name)}</strong>
           <span class="clipped">
-            {status} <small>{status ? `· ${TYPES[type]}` : TYPES[type]}</small>
+            {status}
+            {!status ? (
+              <small>{TYPES[type]}</small>
+            ) : (
+              type !== "command" && <small> · {TYPES[type]}</small>
+            )}
           </span>
         </button>
       ))}

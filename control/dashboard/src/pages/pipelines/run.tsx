@@ -44,10 +44,15 @@ export function RunPage({ pipeline, id }: { pipeline: string; id: string }): VNo
   const chosen = run.stages.find((stage) => stage.name === asked) ?? notable(run.stages);
   const cancel = (
     <Ask
+      key={run.id}
       label="Cancel the run"
       look="danger"
       title="Cancel this run?"
-      onSubmit={() => api.POST("/v1/pipelines/{id}/runs/{run}/cancel", { params })}
+      onSubmit={() =>
+        api.POST("/v1/pipelines/{id}/runs/{run}/cancel", {
+          params: { path: { id: pipeline, run: run.id } },
+        })
+      }
     >
       <p>Its sandboxes are destroyed, and no further stage starts.</p>
     </Ask>
@@ -66,7 +71,7 @@ export function RunPage({ pipeline, id }: { pipeline: string; id: string }): VNo
         <Card title="Stages">
           <Graph stages={run.stages} chosen={chosen?.name} />
         </Card>
-        {chosen && <Stage key={chosen.name} run={run} stage={chosen} />}
+        {chosen && <Stage key={`${run.id}/${chosen.name}`} run={run} stage={chosen} />}
       </div>
       <div class="columns">
         <Details run={run} />

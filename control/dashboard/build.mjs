@@ -1,9 +1,10 @@
 // Bundles the dashboard into the folder that is named: `node build.mjs FOLDER`.
 import { build } from "esbuild";
 import { argv } from "node:process";
+import { fileURLToPath, URL } from "node:url";
 
 await build({
-  absWorkingDir: import.meta.dirname,
+  absWorkingDir: fileURLToPath(new URL(".", import.meta.url)),
   entryPoints: ["app.tsx", "offline.tsx", "app.css", "index.html", "icon.svg"].map(
     (name) => `src/${name}`,
   ),

@@ -1,4 +1,4 @@
-//! Installs the clients that the server is tested with: the published ones, and ours.
+//! Installs the clients that the server is tested with: the published ones, ours, and a browser's driver.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -32,4 +32,15 @@ pub fn install_ours(cache: &Path) -> Result<PathBuf> {
     let status = Command::new(script).arg(&folder).status().context("cannot run sdk/install")?;
     ensure!(status.success(), "the SDKs cannot be built and installed");
     Ok(folder)
+}
+
+/// Installs what the dashboard's tests import, if the lock file is newer than the last install.
+pub fn install_browser_driver() -> Result<()> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../control/dashboard");
+    let written = |file| folder.join(file).metadata().and_then(|it| it.modified()).ok();
+    if written("node_modules/.package-lock.json") < written("package-lock.json") {
+        let status = Command::new("npm").args(["ci", "--silent"]).current_dir(&folder).status();
+        ensure!(status.context("cannot run npm")?.success(), "npm cannot install Playwright");
+    }
+    Ok(())
 }

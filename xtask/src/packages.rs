@@ -9,9 +9,9 @@ use anyhow::{Context, Result, bail, ensure};
 
 type Packages = Vec<&'static str>;
 
-/// SQLite is compiled from C.
+/// SQLite is compiled from C, and the dashboard from TypeScript.
 pub fn for_compiling() -> Packages {
-    missing(&[("gcc", "gcc"), ("libc6-dev", "/usr/include/stdio.h")])
+    missing(&[("gcc", "gcc"), ("libc6-dev", "/usr/include/stdio.h"), ("npm", "npm")])
 }
 
 pub fn for_microvms() -> Packages {
@@ -30,11 +30,11 @@ pub fn for_namespaces() -> Packages {
 
 pub fn for_tests() -> Packages {
     missing(&[
+        ("chromium", "chromium"),
         ("cpio", "cpio"),
         ("curl", "curl"),
         ("docker-registry", "docker-registry"),
         ("erofs-utils", "fsck.erofs"),
-        ("npm", "npm"),
         ("openssl", "openssl"),
         ("python3-pip", "pip3"),
         ("skopeo", "skopeo"),

@@ -47,6 +47,7 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     cache::template(&cache)?;
     cache::tools(&cache)?;
     cache::desktop(&cache)?;
+    clients::install_browser_driver()?;
     let mut cargo = cargo::command();
     cargo.args(["test", "--workspace", "--no-fail-fast", "--"]).args(&suites.arguments);
     cargo.env("CAGED_CACHE", cache.dir()).env("CAGED_IMAGE_MIRROR", "none");

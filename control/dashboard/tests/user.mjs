@@ -86,3 +86,16 @@ export async function ask(within, button, fields = {}) {
   await dialog.locator("button.primary").click();
   return dialog;
 }
+
+export function region(page, name) {
+  return page.getByRole("region", { name, exact: true });
+}
+
+/** Types a line into the live terminal, once that shows a prompt. */
+export async function type(page, line) {
+  const terminal = region(page, "Terminal");
+  await terminal.and(page.locator("[aria-busy=false]")).getByText("/workspace#").last().waitFor();
+  await terminal.click();
+  await page.keyboard.type(`${line}\n`);
+  return terminal;
+}

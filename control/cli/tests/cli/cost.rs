@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use caged_scripted::{Reply, Server};
+use caged_scripted::{Reply, Request, Server};
 use serde_json::json;
 
 use crate::user::{Background, User, read_until, split, succeed, with_input};
@@ -16,10 +16,14 @@ const ASK: &str = r#"ask() {
         -d '{"model":"'$1'","max_tokens":99,"system":"Be brief.","messages":[{"role":"user","content":"List\u001b[2J it"}]}'
 }"#;
 
-/// A user with a key to a model. At Sonnet's $3 and $15 a million, each call costs $0.045.
+/// A user with a key to a model that always asks for the same.
 pub fn with_model() -> (User, Server) {
-    let reply = || Reply::text("Sure.").and_tool("Bash", json!({"command": "ls"}));
-    let model = Server::https(KEY, move |_| reply().tokens(10_000, 1000)).unwrap();
+    with_script(|_| Reply::text("Sure.").and_tool("Bash", json!({"command": "ls"})))
+}
+
+/// At Sonnet's $3 and $15 a million, each call costs $0.045.
+pub fn with_script(reply: fn(&Request) -> Reply) -> (User, Server) {
+    let model = Server::https(KEY, move |asked| reply(asked).tokens(10_000, 1000)).unwrap();
     let user = User::new();
     fs::create_dir(user.home()).unwrap();
     fs::write(user.home().join("ca.pem"), model.ca_pem()).unwrap();

@@ -36,7 +36,11 @@ class Strokes {
 /** Where the command or the call that an event ends began. */
 function beginning(recording: Recording, entry: Entry): number {
   const { command, event, position, time } = entry;
-  if (command?.end === entry && !command.output.length) return command.start.position;
+  if (command?.end === entry) {
+    // A shell that lasts the whole session would shade the whole lane.
+    const isBackground = position - command.start.position > 0.8 * recording.length;
+    return isBackground ? position : command.start.position;
+  }
   if (event.type !== "llm_call") return position;
   const before = countWhile(recording.entries, (it) => it.time < time - (event.duration_ms ?? 0));
   return Math.min(

@@ -51,15 +51,24 @@ function describeWhole(event: Event, data: Fields, command: string): Words {
   }
 }
 
+function quoted(word: string): string {
+  if (/^[\w@%+=:,./-]+$/.test(word)) return word;
+  if (word.includes("'") && !/["$`\\!]/.test(word)) return `"${word}"`;
+  return `'${word.replaceAll("'", `'\\''`)}'`;
+}
+
 /** The arguments of a `start`, as a shell would take them. */
 export function commandLine(data: Fields): string {
-  const quoted = (word: string) =>
-    /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`;
   const argv = list(data.argv).map(text);
   const line = shortened(argv.map(quoted).join(" "), MAX_DETAIL) || "(unknown)";
-  // A program chooses its own `argv[0]`, so its file is named where that differs.
-  const [called, file] = [argv[0] ?? "", text(data.executable)].map((it) => it.split("/").pop());
-  return file && file !== called ? `${line}  [${file}]` : line;
+  // A program chooses its own `argv[0]`, so its file is named too, unless that is a usual link's.
+  const [called, file] = [argv[0] ?? "", text(data.executable)].map((it) =>
+    it
+      .slice(it.lastIndexOf("/") + 1)
+      .replace(/^[bd]ash$/, "sh")
+      .replace(/\.\d+$/, ""),
+  );
+  return file && file !== called ? `[${text(data.executable)}] ${line}` : line;
 }
 
 /** How an `end` went. */
@@ -76,10 +85,12 @@ function program(event: Event, data: Fields, command: string): Words {
   if (data.phase === "output") {
     return { lane, label: "output", detail: `${bytes(number(data.size))} shown`, isMinor: true };
   }
+  const took = duration(event.duration_ms ?? 0);
+  const hasExited = outcome(data).startsWith("exit");
   return {
     lane,
-    label: "end",
-    detail: `${outcome(data)} after ${duration(event.duration_ms ?? 0)}: ${command}`,
+    label: hasExited ? outcome(data) : "end",
+    detail: `${command}  (${hasExited ? took : `${outcome(data)}, ${took}`})`,
     isProblem: Boolean(data.exit_code) || Boolean(data.error),
   };
 }
@@ -97,10 +108,12 @@ function network(data: Fields): Words {
   const place = text(data.host) + (isLookup || !data.port ? "" : `:${number(data.port)}`);
   const common = { lane: "Policy", isMinor: data.query === "AAAA" } as const;
   if (data.reason) {
+    const reason = text(data.reason);
+    const detail = reason.startsWith(place) ? reason : `${place}: ${reason}`;
     return {
       ...common,
       label: "denied",
-      detail: `${place}: ${text(data.reason)}`,
+      detail,
       isProblem: true,
     };
   }

@@ -29,9 +29,7 @@ function terminalAt({ recording, entry }: Moment): Command | undefined {
 
 export function TerminalPanel({ moment }: { moment: Moment }): VNode {
   const command = terminalAt(moment);
-  const note = command
-    ? printable(shortened(command.line, 40))
-    : "Commands with no terminal keep no output";
+  const note = command ? "As it looked" : "Commands with no terminal keep no output";
   return (
     <Card title="Terminal" flush actions={<small>{note}</small>}>
       {command ? (

@@ -7,7 +7,7 @@ import { answer, api, byId } from "../api/client";
 import { useQuery } from "../api/query";
 import { SessionTable } from "../sessions/list";
 import { Action, Ask } from "../ui/actions";
-import { printable } from "../ui/format";
+import { printable, sentence } from "../ui/format";
 import { Card, Page, Tabs } from "../ui/layout";
 import { go, link } from "../ui/location";
 import { Empty, Loaded, Notice } from "../ui/states";
@@ -39,6 +39,7 @@ export function SandboxPage({ id, tab }: { id: string; tab: string }): VNode {
   const current = [...tabs].find((it) => it.toLowerCase() === tab) ?? tabs[0];
   return (
     <Page
+      fills={current === "Terminal" || current === "Files"}
       title={sandbox.name ?? sandbox.id}
       parent={PARENT}
       badges={<SandboxStatus of={sandbox} />}
@@ -47,9 +48,10 @@ export function SandboxPage({ id, tab }: { id: string; tab: string }): VNode {
       )}
       actions={<Actions sandbox={sandbox} />}
     >
-      {[status_reason ?? [], notices].flat().map((it) => (
-        <Notice key={it} tone={status === "error" ? "bad" : "warn"} text={it} />
-      ))}
+      {status_reason && <Notice tone={status === "error" ? "bad" : "plain"} text={status_reason} />}
+      {status !== "destroyed" && notices.length > 0 && (
+        <Notice text={notices.map(sentence).join("\n")} />
+      )}
       <Standing sandbox={sandbox} />
       <Tabs
         current={current}
@@ -57,7 +59,7 @@ export function SandboxPage({ id, tab }: { id: string; tab: string }): VNode {
       />
       {status !== "destroyed" && (
         // It stays, so that a look at the files does not end its connection.
-        <div hidden={current !== "Terminal"}>
+        <div class="rest" hidden={current !== "Terminal"}>
           <LiveTerminal sandbox={sandbox} />
         </div>
       )}

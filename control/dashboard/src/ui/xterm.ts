@@ -8,6 +8,7 @@ export function openTerminal(parent: HTMLElement, options: ITerminalOptions): Te
   const terminal = new Terminal({
     fontFamily: style.getPropertyValue("--mono"),
     fontSize: 13,
+    minimumContrastRatio: 4.5,
     theme: { background: style.getPropertyValue("--console"), foreground: "#dde1ea" },
     ...options,
   });

@@ -105,7 +105,7 @@ impl Api {
         let host = Host::new()?;
         let listen = Some(([127, 0, 0, 1], 0).into());
         let options =
-            caged_server::Options { listen, isolation: Some(isolation), on_demand: false };
+            caged_server::Options { listen, isolation: Some(isolation), ..Default::default() };
         let server = host.runtime.block_on(Server::start(host.engine.clone(), options))?;
         let (url, key) = (server.client().api_url.clone(), server.client().api_key.clone());
         host.runtime.spawn(server.run(std::future::pending()));

@@ -107,6 +107,48 @@ messages! {
         pub scope: Option<String>,
     }
 
+    /// Signs one browser in.
+    pub struct BrowserLink {
+        /// The secret. The dashboard takes it at `/#/sign-in/TICKET`.
+        pub ticket: String,
+        /// Seconds until it lapses.
+        pub expires_in: u64,
+    }
+
+    /// What a browser signs in with: one of the two.
+    pub struct BrowserSignIn {
+        /// A link's ticket.
+        pub ticket: Option<String>,
+        /// A key, other than an agent's.
+        pub key: Option<String>,
+    }
+
+    /// The half of a login that is not its cookie.
+    pub struct BrowserProof {
+        /// The secret, to send as `X-Caged-Proof`.
+        pub proof: String,
+    }
+
+    /// A browser that is signed in.
+    pub struct BrowserLogin {
+        /// Its id.
+        pub id: String,
+        /// Whose it is.
+        pub member_id: String,
+        /// What the browser called itself.
+        pub user_agent: String,
+        /// The address that it signed in from.
+        pub ip: String,
+        /// When it did.
+        pub created_at: String,
+        /// When it was last used, to the minute.
+        pub last_active_at: String,
+        /// When it ends.
+        pub expires_at: String,
+        /// Whether it made this request.
+        pub current: bool,
+    }
+
     /// Stands in for a key in one WebSocket's address.
     pub struct SocketTicket {
         /// The secret.

@@ -10,6 +10,7 @@ use crate::copy::CopyArgs;
 use crate::cost::budget::BudgetArgs;
 use crate::cost::estimate::EstimateArgs;
 use crate::cost::usage::UsageArgs;
+use crate::dashboard::DashboardArgs;
 use crate::forward::ForwardArgs;
 use crate::gate::{ApprovalsArgs, AutonomyArgs, McpArgs, PolicyCommand};
 use crate::images::{ImageCommand, PruneArgs};
@@ -104,6 +105,8 @@ pub enum ClientCommand {
     Usage(UsageArgs),
     /// Work out what some sessions would cost
     Estimate(EstimateArgs),
+    /// Open the dashboard in your browser, signed in
+    Dashboard(DashboardArgs),
     /// List sessions, the newest first
     Sessions(SessionsArgs),
     /// List what happened in a session or a sandbox

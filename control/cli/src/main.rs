@@ -7,6 +7,7 @@ mod connect;
 mod console;
 mod copy;
 mod cost;
+mod dashboard;
 mod forward;
 mod gate;
 mod home;
@@ -112,6 +113,7 @@ async fn dispatch(command: ClientCommand, out: &mut impl Write) -> Result<ExitCo
         Budget(args) => cost::budget::budget(&client().await?, &args, out).await?,
         Usage(args) => cost::usage::usage(&client().await?, &args, out).await?,
         Estimate(args) => cost::estimate::estimate(&client().await?, &args, out).await?,
+        Dashboard(args) => dashboard::dashboard(&client().await?, &args, out).await?,
         Sessions(args) => record::sessions::sessions(&client().await?, &args, out).await?,
         Replay(args) => record::replay::replay(&client().await?, &args, out).await?,
         Receipt(args) => record::receipt::receipt(&client().await?, &args, out).await?,

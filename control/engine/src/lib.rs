@@ -43,7 +43,8 @@ pub use isolation::Isolation;
 pub use network::{Network, Shield};
 pub use progress::Progress;
 pub use record::{
-    ClientEvent, Conversation, Event, EventKind, Events, Receipt, Session, SessionStatus, Source,
+    ClientEvent, Conversation, Event, EventKind, Events, ExportFormat, Receipt, Session,
+    SessionStatus, Source, verify_export,
 };
 pub use sandbox::{
     Command, Connection, ExitStatus, FileInfo, FileKind, GitDiff, GitStatus, ModelConnection,

@@ -12,7 +12,9 @@ use caged_workforce::Workforce;
 use tokio::sync::{Notify, RwLock};
 use url::Url;
 
+use crate::accounts::Credential;
 use crate::alerts::{self, Alerts};
+use crate::browser::Browsers;
 use crate::database::Database;
 use crate::notifier::{self, Notifier};
 use crate::observe::Metrics;
@@ -23,7 +25,7 @@ use crate::routes::Login;
 use crate::settings::Settings;
 use crate::tickets::Tickets;
 use crate::transfer::Transfers;
-use crate::{Accounts, Error};
+use crate::{Accounts, Dashboard, Error, Options};
 
 pub struct App {
     /// It sees every account. Requests use their caller's.
@@ -38,9 +40,11 @@ pub struct App {
     /// Where people find the server.
     pub url: Url,
     pub on_demand: bool,
-    /// Each stands for the key with this hash.
-    pub socket_tickets: Tickets<[u8; 32]>,
+    pub dashboard: Option<Dashboard>,
+    pub socket_tickets: Tickets<Credential>,
+    /// Those of other devices, which wait for approval.
     pub logins: Tickets<Login>,
+    pub browsers: Browsers,
     pub previews: Previews,
     pub metrics: Metrics,
     pub revivals: Revivals,
@@ -58,7 +62,7 @@ impl App {
         engine: Engine,
         settings: Settings,
         (address, url): (SocketAddr, Url),
-        on_demand: bool,
+        &Options { on_demand, dashboard, .. }: &Options,
     ) -> Result<Self, Error> {
         // They share it, so that an alert and its deliveries are stored as one.
         let database =
@@ -75,8 +79,10 @@ impl App {
             url: settings.public_url.clone().unwrap_or(url),
             settings,
             on_demand,
+            dashboard,
             socket_tickets: Tickets::new("caged_wst_", Duration::from_mins(1)),
             logins: Tickets::new("", Duration::from_mins(10)),
+            browsers: Browsers::default(),
             previews: Previews::default(),
             metrics: Metrics::default(),
             revivals: Revivals::default(),

@@ -1,25 +1,27 @@
-//! Finds a request's key, and who holds it. Every route that is not public passes through here.
+//! Finds a request's key or login, and who holds it. Every route that is not public passes through here.
 
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
 use axum::body::{Body, HttpBody};
 use axum::extract::{MatchedPath, Query, Request, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use caged_common::ids::fingerprint;
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 
-use crate::accounts::AgentKey;
+use crate::accounts::{AgentKey, Credential};
 use crate::app::App;
+use crate::browser::{PROOF, cookie};
 use crate::caller::Caller;
 use crate::problem::{Refusal, Result};
 use crate::routes::models::{self, KEY_HEADERS};
 
-/// The one route that takes a body and changes nothing.
-const VERIFY: &str = "/v1/sessions/{id}/verify";
+/// What a read-only key may send, although its method is not a safe one.
+const HARMLESS: [&str; 3] =
+    ["/v1/auth/browser", "/v1/auth/browser/link", "/v1/sessions/{id}/verify"];
 
 /// How the WebSockets' routes end.
 const SOCKETS: [&str; 4] = ["/mcp", "/process", "/terminal", "/tunnel"];
@@ -39,16 +41,16 @@ pub async fn authenticate(
     mut request: Request,
     next: Next,
 ) -> Result<Response> {
-    let unauthorized = |detail| Refusal::new(StatusCode::UNAUTHORIZED, "unauthorized", detail);
-    let key_hash = find_key(&app, route.as_str(), &request).ok_or_else(|| {
-        unauthorized(
-            "there is no key; send one as `Authorization: Bearer KEY`, or run `caged login`",
+    let credential = match find_key(&app, route.as_str(), &request) {
+        Some(credential) => credential,
+        None => find_login(&app, request.headers())?,
+    };
+    let caller = Caller::identify(app, credential)?.ok_or_else(|| {
+        Refusal::unauthorized(
+            "the key is unknown, expired or revoked; get another with `caged login`",
         )
     })?;
-    let caller = Caller::identify(app, key_hash)?.ok_or_else(|| {
-        unauthorized("the key is unknown, expired or revoked; get another with `caged login`")
-    })?;
-    if !request.method().is_safe() && route.as_str() != VERIFY {
+    if !request.method().is_safe() && !HARMLESS.contains(&route.as_str()) {
         caller.check_writer()?;
     }
     caller.agent.as_ref().map_or(Ok(()), |agent| confine(agent, route.as_str(), &request))?;
@@ -57,7 +59,7 @@ pub async fn authenticate(
     let mut revoked = Box::pin(caller.revoked());
     let response = tokio::select! {
         response = next.run(request) => response,
-        () = &mut revoked => return Err(unauthorized("the key was revoked meanwhile")),
+        () = &mut revoked => return Err(Refusal::unauthorized("the key or the login was revoked meanwhile")),
     };
     if response.body().size_hint().exact().is_some() {
         return Ok(response);
@@ -70,7 +72,7 @@ pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then_some(key.trim())
 }
 
-fn find_key(app: &App, route: &str, request: &Request) -> Option<[u8; 32]> {
+fn find_key(app: &App, route: &str, request: &Request) -> Option<Credential> {
     let text = |name: &str| request.headers().get(name)?.to_str().ok();
     // A model's client puts its key where its provider wants it.
     let for_model = || KEY_HEADERS.into_iter().find_map(text).filter(|_| route == models::ROUTE);
@@ -79,12 +81,32 @@ fn find_key(app: &App, route: &str, request: &Request) -> Option<[u8; 32]> {
         let is_socket = SOCKETS.iter().any(|name| route.ends_with(name));
         let SocketQuery { token } =
             Query::try_from_uri(request.uri()).ok().filter(|_| is_socket)?.0;
-        Some(app.socket_tickets.redeem(&token).unwrap_or_else(|| fingerprint(token)))
+        Some(
+            app.socket_tickets
+                .redeem(&token)
+                .unwrap_or_else(|| Credential::Key(fingerprint(token))),
+        )
     };
     for_model()
         .or_else(|| bearer(request.headers()))
-        .map(|key| fingerprint(key.trim()))
+        .map(|key| Credential::Key(fingerprint(key.trim())))
         .or_else(in_query)
+}
+
+fn find_login(app: &App, headers: &HeaderMap) -> Result<Credential> {
+    let proof = headers.get(PROOF).ok_or_else(|| {
+        Refusal::unauthorized(
+            "there is no key; send one as `Authorization: Bearer KEY`, or run `caged login`",
+        )
+    })?;
+    let login = app.accounts.login_with_proof(&fingerprint(proof))?;
+    let login = login.filter(|login| cookie::sent(headers).contains(&login.cookie_hash));
+    let login = login.ok_or_else(|| {
+        Refusal::unauthorized("this browser is not signed in any more; run `caged dashboard`")
+    })?;
+    app.accounts.note_login_use(&login);
+    app.browsers.note_visit();
+    Ok(Credential::Login(login.id))
 }
 
 /// A route that is not listed is refused, so a new one is closed to agents until it is.

@@ -11,7 +11,7 @@ use caged_workforce::Workforce;
 use serde_json::Value;
 use tokio::sync::OwnedMutexGuard;
 
-use crate::accounts::AgentKey;
+use crate::accounts::{AgentKey, Credential};
 use crate::app::App;
 use crate::problem::{Refusal, Result};
 use crate::{Account, Error, Member, Plan, Role, Scope};
@@ -29,6 +29,8 @@ pub struct Caller {
     pub engine: Engine,
     pub account: Account,
     pub member: Member,
+    pub credential: Credential,
+    /// Of the key that it stands for.
     pub key_hash: [u8; 32],
     /// If that is an agent's, which acts as its maker's member.
     pub agent: Option<AgentKey>,
@@ -44,14 +46,16 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 }
 
 impl Caller {
-    /// Whose key has this hash, if anyone's.
-    pub fn identify(app: Arc<App>, key_hash: [u8; 32]) -> Result<Option<Self>, Error> {
+    /// Whose it is, if anyone's.
+    pub fn identify(app: Arc<App>, credential: Credential) -> Result<Option<Self>, Error> {
+        let Some(key_hash) = app.accounts.key_behind(&credential)? else { return Ok(None) };
         if let Some(shift) = app.workforce.key_holder(&key_hash) {
             let member = match Self::standing_for(app, &shift.account, &shift.member) {
                 Err(Error::NotFound(_)) => return Ok(None),
                 member => member?,
             };
             return Ok(Some(Self {
+                credential,
                 key_hash,
                 agent: Some(shift.into()),
                 scope: Scope::Sandbox,
@@ -64,7 +68,7 @@ impl Caller {
         let Some((account, member, key)) = held else { return Ok(None) };
         app.accounts.note_use(&key);
         let scope = if agent.is_some() { Scope::Sandbox } else { key.scope };
-        Ok(Some(Self { key_hash, agent, scope, ..Self::new(app, account, member) }))
+        Ok(Some(Self { credential, key_hash, agent, scope, ..Self::new(app, account, member) }))
     }
 
     /// A member as they stand now, for work that goes on without their key.
@@ -79,7 +83,17 @@ impl Caller {
             Role::Owner => app.engine.as_owner(&account.id, &member.id),
             Role::Member => app.engine.as_member(&account.id, &member.id),
         };
-        Self { app, engine, account, member, key_hash: [0; 32], agent: None, scope: Scope::Sandbox }
+        let (credential, key_hash) = (Credential::Key([0; 32]), [0; 32]);
+        let (agent, scope) = (None, Scope::Sandbox);
+        Self { app, engine, account, member, credential, key_hash, agent, scope }
+    }
+
+    /// If the caller is a browser.
+    pub fn login_id(&self) -> Option<&str> {
+        match &self.credential {
+            Credential::Login(id) => Some(id),
+            Credential::Key(_) => None,
+        }
     }
 
     pub fn pipelines(&self) -> Pipelines {
@@ -233,11 +247,11 @@ impl Caller {
         Error::PlanLimit(format!("the {} plan allows {allowed}", self.account.plan)).into()
     }
 
-    /// Returns once the key no longer gives what it gave.
+    /// Returns once the key, or the login, no longer gives what it gave.
     pub async fn revoked(self) {
         loop {
             tokio::time::sleep(RECHECK).await;
-            let now = Self::identify(Arc::clone(&self.app), self.key_hash).ok().flatten();
+            let now = Self::identify(Arc::clone(&self.app), self.credential.clone()).ok().flatten();
             if now.is_none_or(|now| now.member.role != self.member.role) {
                 return;
             }

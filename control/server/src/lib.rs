@@ -6,7 +6,9 @@ mod alerts;
 mod app;
 mod approvals;
 mod authentication;
+mod browser;
 mod caller;
+mod dashboard;
 mod database;
 mod error;
 mod extract;
@@ -28,6 +30,7 @@ mod updates;
 mod wire;
 
 pub use accounts::{Account, Accounts, Key, Member, Plan, Role, Scope};
+pub use dashboard::Dashboard;
 pub use error::Error;
 pub use server::{Options, Server};
 pub use settings::parse_address;

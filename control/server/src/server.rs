@@ -24,7 +24,7 @@ use crate::approvals;
 use crate::listener::Listener;
 use crate::settings::{DEFAULT_ADDRESS, Settings};
 use crate::stages::StageHost;
-use crate::{Error, Scope, notifier, revival, routes};
+use crate::{Dashboard, Error, Scope, notifier, revival, routes};
 
 /// How long a server that was started on demand outlasts its last sandbox and connection.
 const LINGER: Duration = Duration::from_secs(10);
@@ -41,6 +41,8 @@ pub struct Options {
     pub isolation: Option<Isolation>,
     /// Has it take any free port if the default one is taken, and stop when it has nothing to do.
     pub on_demand: bool,
+    /// Without it there is only the API, and no export as HTML.
+    pub dashboard: Option<Dashboard>,
 }
 
 /// A server that has its port, and has written `client.json`.
@@ -74,7 +76,7 @@ impl Server {
 
         let url = local_url(&listener, &settings)?;
         let api_url = url.origin().ascii_serialization();
-        let app = App::new(engine, settings, (listener.address, url), options.on_demand).await?;
+        let app = App::new(engine, settings, (listener.address, url), &options).await?;
         app.take_over().await?;
         // So that programs which were given the key go on working.
         let mut client =
@@ -196,7 +198,11 @@ async fn do_chores(app: &App, listener: &Listener, client: &mut ClientFile) {
         if !app.runs_nothing() {
             listener.activity.touch();
         }
-        let is_idle = || listener.activity.idle_for() > LINGER && !app.notifier.is_busy();
+        let is_idle = || {
+            listener.activity.idle_for() > LINGER
+                && !app.notifier.is_busy()
+                && !app.browsers.is_any_expected()
+        };
         if app.on_demand && (is_idle() || !home.join(SERVER_LOCK).exists()) {
             return;
         }

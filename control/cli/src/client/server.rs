@@ -87,7 +87,7 @@ impl Server {
         self.url.scheme() == "https"
     }
 
-    pub(super) fn url_of(&self, path: &[&str]) -> Result<Url> {
+    pub fn url_of(&self, path: &[&str]) -> Result<Url> {
         // These cannot be escaped, and would lead to another route.
         if let Some(part) = path.iter().find(|part| matches!(**part, "" | "." | "..")) {
             bail!("{part:?} is not an id or a name");

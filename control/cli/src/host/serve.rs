@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use caged::{Engine, Isolation};
 use caged_api::SERVER_LOCK;
-use caged_server::{Options, Server, parse_address};
+use caged_server::{Dashboard, Options, Server, parse_address};
 use clap::Args;
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
@@ -20,6 +20,14 @@ use crate::{home, text};
 
 /// The memory of every microVM goes to the disk meanwhile.
 const STOP_PATIENCE: Duration = Duration::from_secs(600);
+
+const DASHBOARD: Dashboard = Dashboard {
+    index_html: caged_dashboard::INDEX_HTML,
+    app_js: caged_dashboard::APP_JS,
+    app_css: caged_dashboard::APP_CSS,
+    icon_svg: caged_dashboard::ICON_SVG,
+    offline_js: caged_dashboard::OFFLINE_JS,
+};
 
 #[derive(Args)]
 pub struct ServeArgs {
@@ -60,11 +68,11 @@ async fn run(&ServeArgs { listen, isolation, on_demand, .. }: &ServeArgs) -> Res
         // If it stays, the lock says so.
         let _ = ask_idle_server_to_stop().await;
     }
-    let server =
-        match Server::start(Engine::open()?, Options { listen, isolation, on_demand }).await {
-            Err(caged_server::Error::AlreadyRunning(_)) if on_demand => return Ok(()),
-            server => server?,
-        };
+    let options = Options { listen, isolation, on_demand, dashboard: Some(DASHBOARD) };
+    let server = match Server::start(Engine::open()?, options).await {
+        Err(caged_server::Error::AlreadyRunning(_)) if on_demand => return Ok(()),
+        server => server?,
+    };
     let signalled = async {
         tokio::select! {
             _ = interrupt.recv() => {}

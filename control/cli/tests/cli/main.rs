@@ -3,8 +3,10 @@
 #![expect(clippy::unwrap_used, reason = "a failed step fails the test")]
 
 mod alerts;
+mod browser;
 mod copy;
 mod cost;
+mod dashboard;
 mod demo;
 mod exec;
 mod gate;

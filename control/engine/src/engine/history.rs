@@ -1,6 +1,7 @@
-//! Reads, checks and trims the record.
+//! Reads, checks, exports and trims the record.
 
 use std::collections::HashMap;
+use std::io::Write;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -9,7 +10,7 @@ use jiff::Timestamp;
 use super::Engine;
 use crate::error::{Error, Result};
 use crate::record::{Position, Record};
-use crate::{Conversation, Event, EventKind, Events, Receipt, Session};
+use crate::{Conversation, Event, EventKind, Events, ExportFormat, Receipt, Session};
 
 impl Engine {
     /// Up to `limit` sessions, the newest first, after skipping `offset`.
@@ -111,6 +112,22 @@ impl Engine {
     pub async fn verify_receipt(&self, receipt: &Receipt) -> Result<()> {
         let kept = receipt.clone();
         self.with_state(move |state, scope| state.record.verify_kept(scope, &kept)).await
+    }
+
+    /// The key that this installation signs its receipts with: the public half, in hex.
+    pub fn public_key(&self) -> String {
+        self.state.record.public_key()
+    }
+
+    /// Writes a session as one file. Of an active one, that has the events so far.
+    pub async fn export_session(
+        &self,
+        which: &str,
+        format: ExportFormat,
+        out: impl Write + Send + 'static,
+    ) -> Result<()> {
+        let id = self.session(which).await?.id;
+        self.with_state(move |state, _| state.record.export(&id, format, out)).await
     }
 
     /// Deletes, each whole, the sessions that ended before `time`, with their automatic snapshots.

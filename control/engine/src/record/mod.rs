@@ -5,6 +5,7 @@ mod chain;
 mod draft;
 pub(crate) mod entry;
 mod event;
+mod export;
 mod follow;
 mod key;
 mod log;
@@ -29,6 +30,7 @@ use self::draft::Batch;
 pub(crate) use self::draft::{BlobKind, Opening, Stamp};
 use self::entry::{Command, End, Entry, Fault, State};
 pub use self::event::{ClientEvent, Event, EventKind, Source};
+pub use self::export::{ExportFormat, verify_export};
 pub use self::follow::Events;
 pub(crate) use self::follow::Position;
 use self::key::Key;
@@ -62,6 +64,10 @@ impl Record {
         lock.lock().on("lock", home)?;
         let (store, key) = (Store::open(&home.join("caged.db"))?, Key::open(home)?);
         Ok(Self { store, cipher: Cipher::open(home)?, key, changes: broadcast::Sender::new(256) })
+    }
+
+    pub fn public_key(&self) -> String {
+        self.key.public().to_string()
     }
 
     /// Each batch is signed, so that the head is vouched for even after a crash.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
 use super::SessionStatus;
-use super::key::Key;
+use super::key::{Key, PublicKey};
 use super::tally::Tally;
 use crate::error::{Error, Result};
 use crate::{Isolation, Money, Usage};
@@ -132,12 +132,12 @@ impl Receipt {
         ];
         document
             .extend(amounts.map(|(name, amount)| (name.to_owned(), amount.map(dollars).into())));
-        document.insert("public_key".into(), key.public().into());
+        document.insert("public_key".into(), key.public().to_string().into());
         let signature = key.sign(&signed_bytes(&document)?);
         Ok(Self { claims, document, signature })
     }
 
-    pub(super) fn is_signed_by(&self, key: &Key) -> bool {
+    pub(super) fn is_signed_by(&self, key: &PublicKey) -> bool {
         signed_bytes(&self.document).is_ok_and(|bytes| key.has_signed(&bytes, &self.signature))
     }
 

@@ -101,14 +101,14 @@ impl Record {
     }
 
     fn check_signature(&self, receipt: &Receipt) -> Result<(), &'static str> {
-        if receipt.public_key() != self.key.public() {
+        if receipt.public_key() != self.public_key() {
             return Err("receipt was signed with another key than this installation's");
         }
-        if receipt.is_signed_by(&self.key) { Ok(()) } else { Err("receipt was altered") }
+        if receipt.is_signed_by(&self.key.public()) { Ok(()) } else { Err("receipt was altered") }
     }
 }
 
-fn blob_of(event: &EventRow) -> Option<String> {
+pub(super) fn blob_of(event: &EventRow) -> Option<String> {
     // Few events have one, and parsing is most of the work.
     if event.source == Source::Client.as_str() || !event.data.contains("\"blob\":") {
         return None;

@@ -3,6 +3,7 @@
 mod agent_keys;
 mod keys;
 mod kinds;
+mod logins;
 mod passwords;
 
 use std::path::Path;
@@ -16,10 +17,11 @@ use rusqlite::{ErrorCode, Row};
 pub(crate) use self::agent_keys::AgentKey;
 pub use self::keys::Key;
 pub use self::kinds::{Plan, Role, Scope};
+pub(crate) use self::logins::{Credential, Halves, LOGIN_LIFETIME, Login};
 use crate::Error;
 use crate::database::Database;
 
-const MIGRATIONS: [&str; 2] = [include_str!("1.sql"), include_str!("2.sql")];
+const MIGRATIONS: [&str; 3] = [include_str!("1.sql"), include_str!("2.sql"), include_str!("3.sql")];
 
 const MAX_NAME_CHARS: usize = 200;
 

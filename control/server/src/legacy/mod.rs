@@ -65,6 +65,7 @@ pub async fn translate(
         ("GET", "/v1/sandboxes/{id}/ports") => |ports| each(&ports, port),
         ("GET", "/v1/trust/sandboxes/{id}") => |scores| each(&scores, trust),
         ("GET", "/v1/account/keys") => |keys| each(&keys, key),
+        ("GET", "/v1/account/sessions") => |logins| each(&logins, login),
         ("POST", "/v1/account/keys") => |new| merged(key(&new["info"]), new),
         ("GET", "/v1/billing/subscription") => |it| merged(json!({ "plan": it["tier"] }), it),
         _ => return Ok(next.run(request).await),
@@ -122,6 +123,13 @@ fn key(it: &Value) -> Value {
     json!({
         "id": it["id"], "name": it["name"], "prefix": it["prefix"], "created_at": it["created_at"],
         "last_used_at": it["last_used"],
+    })
+}
+
+fn login(it: &Value) -> Value {
+    json!({
+        "id": it["id"], "user_agent": it["user_agent"], "ip_address": it["ip"],
+        "created_at": it["created_at"], "last_active_at": it["last_active_at"],
     })
 }
 

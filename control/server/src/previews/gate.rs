@@ -15,6 +15,7 @@ use caged_common::lock;
 use tokio::sync::{Semaphore, watch};
 
 use super::{Preview, notice};
+use crate::accounts::Credential;
 use crate::app::App;
 use crate::caller::Caller;
 use crate::problem::{Refusal, Result};
@@ -41,15 +42,15 @@ pub struct Admitted {
 
 pub struct Previews {
     gates: Mutex<HashMap<Preview, Gate>>,
-    /// Each has the hash of the key that asked for it.
-    tickets: Tickets<(Preview, Fingerprint)>,
+    /// Each has the key, or the login, that asked for it.
+    tickets: Tickets<(Preview, Credential)>,
     /// Each hash takes 19 MiB, and strangers can ask for them.
     hashing: Semaphore,
 }
 
 struct Gate {
-    /// Owners' cookies, each with the key that it lasts as long as.
-    owners: VecDeque<(Fingerprint, Fingerprint)>,
+    /// Owners' cookies, each with the key or the login that it lasts as long as.
+    owners: VecDeque<(Fingerprint, Credential)>,
     /// For those who gave the current password.
     guest_cookie: String,
     /// That password, once someone has, so that later requests need no slow hash.
@@ -107,8 +108,8 @@ impl Gate {
 }
 
 impl Preview {
-    pub fn owner_url(&self, Caller { app, account, key_hash, .. }: &Caller) -> Result<String> {
-        let ticket = app.previews.tickets.issue(&account.id, (self.clone(), *key_hash))?;
+    pub fn owner_url(&self, Caller { app, account, credential, .. }: &Caller) -> Result<String> {
+        let ticket = app.previews.tickets.issue(&account.id, (self.clone(), credential.clone()))?;
         Ok(format!("{}/?{TICKET_QUERY}{ticket}", self.url(app)))
     }
 
@@ -151,9 +152,10 @@ pub async fn admit(
     let given = hash.as_ref().and_then(|_| take_password(request.headers_mut()));
 
     let (is_known, wait) = previews.with_gate(preview, |gate| {
-        let holds = |key| app.accounts.holder(key).is_ok_and(|holder| holder.is_some());
-        let is_owner =
-            gate.owners.iter().any(|(cookie, key)| cookies.contains(cookie) && holds(key));
+        let is_owner = gate
+            .owners
+            .iter()
+            .any(|(cookie, by)| cookies.contains(cookie) && app.accounts.holds(by));
         let is_guest = cookies.contains(&fingerprint(&gate.guest_cookie));
         (is_owner || is_guest, if is_owner || rate == 0 { None } else { gate.count(rate) })
     });
@@ -174,12 +176,12 @@ pub async fn admit(
 }
 
 fn welcome_owner(app: &App, preview: &Preview, ticket: &str) -> Response {
-    let Some((_, key)) = app.previews.tickets.redeem(ticket).filter(|(it, _)| it == preview) else {
+    let Some((_, by)) = app.previews.tickets.redeem(ticket).filter(|(it, _)| it == preview) else {
         return notice(StatusCode::FORBIDDEN, "this link is used up; run `caged ports --open`");
     };
     let cookie = new_secret("");
     app.previews.with_gate(preview, |gate| {
-        gate.owners.push_front((fingerprint(&cookie), key));
+        gate.owners.push_front((fingerprint(&cookie), by));
         gate.owners.truncate(MAX_OWNER_BROWSERS);
     });
     let cookie = set_cookie(app, &cookie).map(|cookie| [(header::SET_COOKIE, cookie)]);

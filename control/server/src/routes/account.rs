@@ -62,19 +62,6 @@ fn visible_keys(Caller { app, member, .. }: &Caller) -> Result<Vec<Key>> {
     Ok(keys)
 }
 
-/// Lists browser logins. There are none, as every login is a key.
-#[utoipa::path(get, path = "/v1/account/sessions", tag = "account",
-    responses((status = 200, body = [Object])))]
-pub async fn list_logins() -> Json<[(); 0]> {
-    Json([])
-}
-
-/// Ends a browser login.
-#[utoipa::path(delete, path = "/v1/account/sessions/{id}", tag = "account")]
-pub async fn revoke_login(Path(id): Path<String>) -> Refusal {
-    Refusal::not_found(format!("there is no browser login {id:?}; every login here is a key"))
-}
-
 /// Names the account's plan.
 #[utoipa::path(get, path = "/v1/billing/subscription", tag = "account",
     responses((status = 200, body = Subscription)))]

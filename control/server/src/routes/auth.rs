@@ -4,17 +4,20 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use axum::extract::State;
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Redirect, Response};
 use axum::{Extension, Json};
 use caged_api::{DeviceApproval, DeviceCode, DeviceError, DevicePoll, DeviceToken, SocketTicket};
 use caged_common::clock::rfc3339;
 use caged_common::ids::random;
+use serde::Deserialize;
+use url::form_urlencoded;
+use utoipa::IntoParams;
 
 use crate::Scope;
 use crate::app::App;
 use crate::caller::Caller;
-use crate::extract::Input;
+use crate::extract::{Input, Query};
 use crate::listener::Peer;
 use crate::problem::{Refusal, Result};
 
@@ -23,10 +26,21 @@ const ALPHABET: &[u8; 16] = b"BCDFGHJKMNPRTVWX";
 
 const POLL_SECONDS: u64 = 3;
 
+const HOW_TO_APPROVE: &str = "To approve a login, run this where you are logged in already, or on \
+    the server's machine:\n\n    caged login approve CODE\n\n\
+    The device then acts as you. Approve only a code that you asked for.\n";
+
 /// A login that waits for approval.
 pub struct Login {
     user_code: String,
     approved: Option<DeviceToken>,
+}
+
+#[derive(Deserialize, IntoParams)]
+pub struct Prefilled {
+    /// The code that the login shows.
+    #[serde(alias = "user_code")]
+    code: Option<String>,
 }
 
 /// Starts a login.
@@ -49,12 +63,22 @@ pub async fn device_code(
     }))
 }
 
-/// Says how to approve a login.
-#[utoipa::path(get, path = "/device", tag = "auth", security(()),
-    responses((status = 200, body = String)))]
-pub async fn device_page() -> &'static str {
-    "To approve a login, run this where you are logged in already, or on the server's machine:\n\n    \
-     caged login approve CODE\n\nThe device then acts as you. Approve only a code that you asked for.\n"
+/// Says how to approve a login. A browser is sent to the dashboard's page for that.
+#[utoipa::path(get, path = "/device", tag = "auth", security(()), params(Prefilled),
+    responses((status = 200, body = String), (status = 303)))]
+pub async fn device_page(
+    State(app): State<Arc<App>>,
+    headers: HeaderMap,
+    Query(Prefilled { code }): Query<Prefilled>,
+) -> Response {
+    let accepted = headers.get(header::ACCEPT).and_then(|kinds| kinds.to_str().ok());
+    if app.dashboard.is_none() || !accepted.is_some_and(|kinds| kinds.contains("text/html")) {
+        return HOW_TO_APPROVE.into_response();
+    }
+    let encoded =
+        |code: String| String::from_iter(form_urlencoded::byte_serialize(code.as_bytes()));
+    let query = code.map(|code| format!("?code={}", encoded(code))).unwrap_or_default();
+    Redirect::to(&format!("/#/device{query}")).into_response()
 }
 
 /// Gives an approved login its key, once.
@@ -99,7 +123,7 @@ pub async fn approve_device(
     })
 }
 
-/// Makes a ticket that stands for the caller's key in one WebSocket's address.
+/// Makes a ticket that stands for the caller's key, or login, in one WebSocket's address.
 #[utoipa::path(post, path = "/v1/auth/socket-ticket", tag = "auth",
     responses((status = 200, body = SocketTicket)))]
 pub async fn socket_ticket(caller: Caller) -> Result<Json<SocketTicket>> {
@@ -107,7 +131,7 @@ pub async fn socket_ticket(caller: Caller) -> Result<Json<SocketTicket>> {
     // An agent must not use up its account's share.
     let holder = caller.agent.as_ref().map_or(&caller.account.id, |agent| &agent.id);
     Ok(Json(SocketTicket {
-        ticket: tickets.issue(holder, caller.key_hash)?,
+        ticket: tickets.issue(holder, caller.credential.clone())?,
         expires_in: tickets.lifetime.as_secs(),
         expires_at: rfc3339(SystemTime::now() + tickets.lifetime),
     }))

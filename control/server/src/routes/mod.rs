@@ -18,6 +18,7 @@ mod images;
 mod ingest;
 mod lease;
 mod live;
+mod logins;
 mod logs;
 mod mcp;
 pub mod models;
@@ -49,7 +50,7 @@ use utoipa_axum::routes;
 pub use self::auth::Login;
 use crate::app::App;
 use crate::problem::Refusal;
-use crate::{authentication, legacy, observe, previews, sockets};
+use crate::{Dashboard, authentication, browser, legacy, observe, previews, sockets};
 
 const MAX_BODY: usize = 32 << 20;
 const MAX_PUBLIC_BODY: usize = 4 << 10;
@@ -61,6 +62,7 @@ fn public() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(auth::device_page))
         .routes(routes!(auth::device_code))
         .routes(routes!(auth::device_token))
+        .routes(routes!(logins::sign_in))
         .layer(DefaultBodyLimit::max(MAX_PUBLIC_BODY))
 }
 
@@ -130,11 +132,13 @@ fn guarded() -> OpenApiRouter<Arc<App>> {
         .merge(workforce())
         .routes(routes!(auth::approve_device))
         .routes(routes!(auth::socket_ticket))
+        .routes(routes!(logins::browser_link))
+        .routes(routes!(logins::sign_out))
+        .routes(routes!(logins::list_logins))
+        .routes(routes!(logins::revoke_login))
         .routes(routes!(account::account))
         .routes(routes!(account::list_keys, account::create_key))
         .routes(routes!(account::revoke_key))
-        .routes(routes!(account::list_logins))
-        .routes(routes!(account::revoke_login))
         .routes(routes!(account::subscription))
         .routes(routes!(billing::usage))
         .routes(routes!(billing::spending))
@@ -229,6 +233,8 @@ pub fn router(app: &Arc<App>) -> Router {
             Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "invalid", detail)
         })
         .layer(map_response(make_inert))
+        .merge(app.dashboard.map(Dashboard::routes).unwrap_or_default())
+        .layer(from_fn_with_state(Arc::clone(app), browser::origin::check))
         .layer(from_fn_with_state(Arc::clone(app), observe::observe))
         // Outermost, so that a preview's host never reaches a route.
         .layer(from_fn_with_state(Arc::clone(app), previews::divert))

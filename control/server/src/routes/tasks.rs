@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use super::a2a::url_of;
+use crate::accounts;
 use crate::app::App;
 use crate::authentication::bearer;
 use crate::caller::{Caller, RECHECK};
@@ -77,15 +78,18 @@ impl Client {
 async fn admit(app: &Arc<App>, agent: &str, headers: &HeaderMap, method: &Method) -> Result<Line> {
     let credential = match bearer(headers) {
         None => Credential::None,
-        Some(secret) => match Caller::identify(Arc::clone(app), fingerprint(secret))? {
-            Some(caller) if caller.agent.is_none() => {
-                if !method.is_safe() {
-                    caller.check_writer()?;
+        Some(secret) => {
+            match Caller::identify(Arc::clone(app), accounts::Credential::Key(fingerprint(secret)))?
+            {
+                Some(caller) if caller.agent.is_none() => {
+                    if !method.is_safe() {
+                        caller.check_writer()?;
+                    }
+                    Credential::Member(caller.engine.into())
                 }
-                Credential::Member(caller.engine.into())
+                _ => Credential::Token(secret.into()),
             }
-            _ => Credential::Token(secret.into()),
-        },
+        }
     };
     match app.pipelines.line(agent, credential).await {
         Err(caged::Error::NotFound(why)) => Err(unauthorized(why)),

@@ -69,7 +69,8 @@ async fn every_route_checks_the_key_its_scope_and_whose_sandbox_it_is() {
             401,
             "{route:?}"
         );
-        let writes = route.1 || !(route.0.starts_with("GET") || route.0.ends_with("/verify"));
+        let is_harmless = ["/verify", "/browser/link"].iter().any(|end| route.0.ends_with(end));
+        let writes = route.1 || !(route.0.starts_with("GET") || is_harmless);
         if writes {
             assert_eq!(status(&reader, &route, "web").await, 403, "{route:?}");
         }

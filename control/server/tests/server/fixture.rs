@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use caged::{Engine, Isolation};
-use caged_server::{Accounts, Error, Options, Plan, Role, Scope, Server};
+use caged_server::{Accounts, Dashboard, Error, Options, Plan, Role, Scope, Server};
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -17,6 +17,15 @@ pub type Socket = WebSocketStream<TcpStream>;
 
 /// Lets a server with several accounts run containers.
 pub const SHARED: &str = "[server]\nallow_containers = true\n";
+
+/// The server passes these on, whatever they hold.
+pub const DASHBOARD: Dashboard = Dashboard {
+    index_html: "<!doctype html>",
+    app_js: "app()",
+    app_css: "a::after { content: '</STYLE>' }",
+    icon_svg: "<svg/>",
+    offline_js: "show('<!--<script></SCRIPT>')",
+};
 
 pub struct Host {
     /// The operator.
@@ -45,13 +54,21 @@ impl Host {
     }
 
     pub async fn start(home: TempDir, isolation: Isolation) -> Result<Self, Error> {
+        Self::start_with(home, Options { isolation: Some(isolation), ..Options::default() }).await
+    }
+
+    pub async fn start_with(home: TempDir, options: Options) -> Result<Self, Error> {
         let listen = Some(([127, 0, 0, 1], 0).into());
-        let options = Options { listen, isolation: Some(isolation), on_demand: false };
+        let options = Options { listen, dashboard: Some(DASHBOARD), ..options };
         let server = Server::start(Engine::builder().home(home.path()).open()?, options).await?;
         let (url, key) = (server.client().api_url.clone(), server.client().api_key.clone());
         let (stop, stopped) = oneshot::channel();
         let serving = tokio::spawn(server.run(async { drop(stopped.await) }));
         Ok(Self { client: Client { http: http().build().unwrap(), url, key }, stop, serving, home })
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.serving.is_finished()
     }
 
     pub async fn stop(self) -> TempDir {

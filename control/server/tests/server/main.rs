@@ -6,6 +6,7 @@ mod access;
 mod agents;
 mod alerts;
 mod billing;
+mod browser;
 mod budget;
 mod delivery;
 mod fixture;

@@ -9,7 +9,7 @@ import { text } from "node:stream/consumers";
 import { before, test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { ask, caged, call, newPage, signedIn, visit } from "./user.mjs";
+import { ask, caged, call, newPage, region, signedIn, visit } from "./user.mjs";
 
 const HOSTILE = "<img src=x onerror=alert(1)>\u202e";
 const SHOWN = "<img src=x onerror=alert(1)>\\u{202e}";
@@ -19,7 +19,6 @@ const MODEL_CALL = `curl -sSf -o /dev/null https://api.anthropic.com/v1/messages
   -H "x-api-key: $ANTHROPIC_API_KEY" \
   -d '{"model":"claude-sonnet-4-6","max_tokens":99,"messages":[{"role":"user","content":"Hi"}]}'`;
 
-const card = (page, name) => page.getByRole("region", { name, exact: true });
 const row = (within, text) => within.getByRole("row").filter({ hasText: text });
 const button = (within, name) => within.getByRole("button", { name, exact: true });
 const see = (within, text) => within.getByText(text).first().waitFor();
@@ -76,7 +75,7 @@ test("a call that waits is shown whole, and runs only if it is approved", async 
   const { id } = await call("GET", "/v1/sandboxes/box");
   const { key } = await call("POST", `/v1/sandboxes/${id}/keys`, {});
   const exec = (command) => callAs(key, "POST", `/v1/sandboxes/${id}/exec`, { command });
-  const [waiting, padding] = [card(page, "terminal_exec"), "\n".repeat(200)];
+  const [waiting, padding] = [region(page, "terminal_exec"), "\n".repeat(200)];
 
   const denied = exec(`touch denied # ${HOSTILE}${padding}echo last`);
   const shown = await waiting.locator("pre").first().textContent();
@@ -104,14 +103,14 @@ test("a run is started, read by keyboard, approved, and its artifact saved", asy
   await page.getByRole("heading", { name: "release" }).waitFor();
   await confirm(page, "Start a run", { Variables: `WORD=a=${HOSTILE}` });
 
-  const graph = card(page, "Stages");
+  const graph = region(page, "Stages");
   await graph.getByRole("button", { name: /^ask waiting/ }).waitFor();
   const tops = await graph.getByRole("button").evaluateAll((all) => all.map((it) => it.offsetTop));
   assert(tops.length === 3 && tops[0] < tops[1] && tops[1] < tops[2], String(tops));
   await graph.getByRole("button", { name: /^ask/ }).focus();
   await page.keyboard.press("Shift+Tab");
   await page.keyboard.press("Enter");
-  const build = card(page, "Stage build");
+  const build = region(page, "Stage build");
   assert.equal(await build.getByLabel("Output").textContent(), `a=${SHOWN}\n`);
   const run = await call("GET", "/v1/pipelines/release/runs/last");
   const replay = await build.getByRole("link", { name: "Replay" }).getAttribute("href");
@@ -127,8 +126,8 @@ test("a run is started, read by keyboard, approved, and its artifact saved", asy
 
   await call("POST", "/v1/pipelines/release/runs", {});
   await visit(page, "/approvals");
-  await see(card(page, "release: ask"), SHOWN);
-  await confirm(card(page, "release: ask"), "Approve");
+  await see(region(page, "release: ask"), SHOWN);
+  await confirm(region(page, "release: ask"), "Approve");
   const last = () => call("GET", "/v1/pipelines/release/runs/last");
   await eventually(async () => (await last()).status === "succeeded");
 });
@@ -143,8 +142,8 @@ test("a stage that waits beside one that runs is in the inbox, and can be reject
   t.after(() => call("POST", "/v1/pipelines/both/runs/last/cancel"));
   const page = await signedIn(t);
   await visit(page, "/approvals");
-  await card(page, "both: ask").getByRole("link").click();
-  await confirm(card(page, "Stage ask"), "Reject", { Reason: "too soon" });
+  await region(page, "both: ask").getByRole("link").click();
+  await confirm(region(page, "Stage ask"), "Reject", { Reason: "too soon" });
   const [, stage] = (await call("GET", "/v1/pipelines/both/runs/last")).stages;
   assert.equal(stage.status, "failed");
   assert.match(stage.detail, /too soon/);
@@ -180,7 +179,7 @@ test("a rule is changed, its alert resolved, and a channel tested", async (t) =>
   await once(hook.listen(0, "127.0.0.1"), "listening");
   t.after(() => hook.close());
   await visit(page, "/alerts/channels");
-  const channel = row(card(page, "Where they go"), "Webhook");
+  const channel = row(region(page, "Where they go"), "Webhook");
   await confirm(channel, "Set up", { URL: `http://127.0.0.1:${hook.address().port}/` });
   await button(page, "Send a test").click();
   await see(page, "The test reached");
@@ -209,7 +208,7 @@ test("a persona is hired, works shifts, is changed, paused and offboarded", asyn
   await page.keyboard.press("Escape");
 
   await confirm(page, "Start a shift");
-  const key = await card(page, "The shift's credential").locator("pre").textContent();
+  const key = await region(page, "The shift's credential").locator("pre").textContent();
   const [shift] = await call("GET", "/v1/shifts?persona=builder");
   const reach = async () => (await callAs(key, "GET", `/v1/sandboxes/${shift.sandbox_id}`)).status;
   assert.equal(await reach(), 200);
@@ -274,19 +273,19 @@ test("spending is split by model and by persona, and adds up to the server's", a
     return (await call("GET", `/v1/billing/spending?from=${yesterday}`)).total.total_cost;
   };
   await visit(page, "/spending");
-  assert.equal(await cost(row(card(page, "By model"), "claude-sonnet-4-6")), 0.135);
+  assert.equal(await cost(row(region(page, "By model"), "claude-sonnet-4-6")), 0.135);
   await page.getByLabel("Split").selectOption("persona");
   for (const range of ["7d", "13w", "12m"]) {
     await visit(page, `/spending?by=persona&range=${range}`);
-    const own = await cost(row(card(page, "By persona"), "spender"));
+    const own = await cost(row(region(page, "By persona"), "spender"));
     assertNear(own, (await call("GET", "/v1/personas/spender")).cost);
-    assertNear(own + (await cost(row(card(page, "By persona"), "No persona"))), await total());
-    assertNear(await cost(card(page, "Total").locator("strong")), await total());
+    assertNear(own + (await cost(row(region(page, "By persona"), "No persona"))), await total());
+    assertNear(await cost(region(page, "Total").locator("strong")), await total());
   }
 
   await visit(page, "/plan");
   const { total_cost } = await call("GET", "/v1/billing/usage");
-  assertNear(await cost(row(card(page, "By member"), "operator")), total_cost);
+  assertNear(await cost(row(region(page, "By member"), "operator")), total_cost);
 });
 
 test("the estimator gives the server's figure, or its complaint", async (t) => {
@@ -296,11 +295,11 @@ test("the estimator gives the server's figure, or its complaint", async (t) => {
   await page.keyboard.press("Enter");
   const work = "sessions=90&seconds=1500&tokens_in=120000&tokens_out=20000&model=claude-sonnet-4-6";
   const { total_cost } = await call("GET", `/v1/billing/estimate?${work}`);
-  await see(card(page, "Total"), `$${total_cost.toFixed(2)}`);
+  await see(region(page, "Total"), `$${total_cost.toFixed(2)}`);
   await page.getByLabel("vCPUs").fill("999");
   await page.keyboard.press("Enter");
   await see(page.getByRole("alert"), "999");
-  assert.equal(await card(page, "Total").count(), 0);
+  assert.equal(await region(page, "Total").count(), 0);
 });
 
 test("a policy that is refused stays in the editor, and one that is saved holds", async (t) => {
@@ -337,9 +336,9 @@ test("a read-only key is shown once, is told why it is refused, and is revoked",
   const page = await signedIn(t);
   await visit(page, "/keys");
   await confirm(page, "Make a key", { Name: "<b>reader</b>", Scope: "read_only" });
-  const key = await card(page, "Your new key").locator("pre").textContent();
+  const key = await region(page, "Your new key").locator("pre").textContent();
   await button(page, "Done").click();
-  await card(page, "Your new key").waitFor({ state: "detached" });
+  await region(page, "Your new key").waitFor({ state: "detached" });
   assert(!(await page.content()).includes(key));
 
   const reader = await signedInWith(t, key);
@@ -356,7 +355,7 @@ test("one browser signs another out", async (t) => {
   const other = await signedIn(t, { userAgent: "<b>Other</b>" });
   const page = await signedIn(t);
   await visit(page, "/keys");
-  await see(card(page, "Browser logins"), "this browser");
+  await see(region(page, "Browser logins"), "this browser");
   await button(row(page, "<b>Other</b>"), "Sign it out").click();
   await row(page, "<b>Other</b>").waitFor({ state: "detached" });
   await other.reload();

@@ -41,7 +41,9 @@ export function Shifts({ persona }: { persona: string }): VNode {
   const query = useQuery(`${persona} ${offset}`, () =>
     answer(api.GET("/v1/shifts", { params: { query: { persona, offset } } })),
   );
-  const empty = <Empty title="No shifts">Each is one task, in a sandbox of its own.</Empty>;
+  const empty = (
+    <Empty title="No shifts">A member sees those that they started, and an owner all.</Empty>
+  );
   return (
     <Card title="Shifts" flush>
       <Loaded query={query}>

@@ -19,6 +19,7 @@ use crate::login::LoginArgs;
 use crate::pipeline::{A2aCommand, PipelineCommand};
 use crate::ports::PortsArgs;
 use crate::project::{self, ProjectCommand};
+use crate::record::export::ExportArgs;
 use crate::record::logs::LogsArgs;
 use crate::record::receipt::{ReceiptArgs, VerifyArgs};
 use crate::record::replay::ReplayArgs;
@@ -113,7 +114,9 @@ pub enum ClientCommand {
     Replay(ReplayArgs),
     /// Show a session's signed summary
     Receipt(ReceiptArgs),
-    /// Check a session's events against its receipt
+    /// Write a session as one file: an offline replay, an asciinema cast or JSON Lines
+    Export(ExportArgs),
+    /// Check a session's events, or an export, against its receipt
     Verify(VerifyArgs),
     /// List alerts, and set their rules and where they go
     Alerts(AlertsArgs),

@@ -8,6 +8,7 @@ mod console;
 mod copy;
 mod cost;
 mod dashboard;
+mod download;
 mod forward;
 mod gate;
 mod home;
@@ -117,6 +118,7 @@ async fn dispatch(command: ClientCommand, out: &mut impl Write) -> Result<ExitCo
         Sessions(args) => record::sessions::sessions(&client().await?, &args, out).await?,
         Replay(args) => record::replay::replay(&client().await?, &args, out).await?,
         Receipt(args) => record::receipt::receipt(&client().await?, &args, out).await?,
+        Export(args) => record::export::export(&client().await?, args, out).await?,
         Verify(args) => record::receipt::verify(&client().await?, &args, out).await?,
         Alerts(args) => alerts::alerts(&client().await?, args, out).await?,
         Image(command) => images::image(&client().await?, command, out).await?,

@@ -20,8 +20,8 @@ use crate::problem::{Refusal, Result};
 use crate::routes::models::{self, KEY_HEADERS};
 
 /// What a read-only key may send, although its method is not a safe one.
-const HARMLESS: [&str; 3] =
-    ["/v1/auth/browser", "/v1/auth/browser/link", "/v1/sessions/{id}/verify"];
+const HARMLESS: [&str; 4] =
+    ["/v1/auth/browser", "/v1/auth/browser/link", "/v1/exports/verify", "/v1/sessions/{id}/verify"];
 
 /// How the WebSockets' routes end.
 const SOCKETS: [&str; 4] = ["/mcp", "/process", "/terminal", "/tunnel"];

@@ -16,6 +16,7 @@ mod legacy;
 mod listener;
 mod notifier;
 mod observe;
+mod offline;
 mod previews;
 mod problem;
 mod revival;

@@ -1,4 +1,4 @@
-//! Carries archives between HTTP bodies and the engine, which reads and writes them on threads.
+//! Carries archives and exports between HTTP bodies and the engine, which reads and writes them on threads.
 
 use std::collections::HashMap;
 use std::io::{self, Read, Write};
@@ -117,7 +117,7 @@ where
             let next = tokio::time::timeout(STALL, body.next()).await;
             let next = next.unwrap_or_else(|stalled| Some(Err(axum::Error::new(stalled))));
             let next = next.transpose().map_err(|error| {
-                Refusal::invalid(format!("the archive broke off ({error}); send it again"))
+                Refusal::invalid(format!("the upload broke off ({error}); send it again"))
             })?;
             let is_end = next.is_none();
             // A reader that has stopped says why.

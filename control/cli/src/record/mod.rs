@@ -1,6 +1,7 @@
 //! The commands that read the record.
 
 mod conversation;
+pub mod export;
 pub mod logs;
 pub mod receipt;
 pub mod replay;

@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use caged_api::narration::{counted, dollars, duration, trust};
 use caged_api::{Totals, Verify};
 use clap::Args;
@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::sessions_named;
-use crate::client::Client;
+use crate::client::{Client, problem_code, upload};
 use crate::cost::{self, DECIMALS};
 use crate::sandbox::list::describe_isolation;
 use crate::text;
@@ -34,9 +34,12 @@ pub struct ReceiptArgs {
 
 #[derive(Args)]
 pub struct VerifyArgs {
-    /// A session, or a sandbox for all of its own
-    #[arg(default_value = "last")]
+    /// A session; a sandbox, for all of its own; or a file, or -, from `caged export --format jsonl`
+    #[arg(default_value = "last", value_name = "ID|FILE")]
     id: String,
+    /// The public key that must have signed the file [default: the server's]
+    #[arg(long, requires = "id", conflicts_with = "receipt")]
+    key: Option<String>,
     /// Check the session of a receipt that was saved with `caged receipt --json`
     #[arg(long, value_name = "FILE", conflicts_with = "id")]
     receipt: Option<PathBuf>,
@@ -153,21 +156,46 @@ pub async fn verify(client: &Client, args: &VerifyArgs, out: &mut impl Write) ->
             read(path).with_context(|| format!("cannot use {}", path.display()))?;
         return check(client, &session, Verify { receipt: Some(kept) }, out).await;
     }
-    for session in sessions_named(client, &args.id).await? {
+    let path = Path::new(&args.id);
+    if args.key.is_some() || args.id == "-" || args.id.contains(std::path::is_separator) {
+        return check_export(client, path, args.key.as_deref(), out).await;
+    }
+    // The record comes first, so that no file can stand in for the session that it is named after.
+    let sessions = match sessions_named(client, &args.id).await {
+        Err(error) if problem_code(&error) == Some("not_found") && path.exists() => {
+            return check_export(client, path, None, out).await;
+        }
+        sessions => sessions?,
+    };
+    for session in sessions {
         check(client, &session.id, Verify::default(), out).await?;
     }
     Ok(())
 }
 
 async fn check(client: &Client, session: &str, what: Verify, out: &mut impl Write) -> Result<()> {
-    let receipt: Receipt =
-        client.post(&["sessions", session, "verify"]).json(&what).fetch().await?;
+    let receipt = client.post(&["sessions", session, "verify"]).json(&what).fetch().await?;
+    Ok(write_verdict(session, &receipt, out)?)
+}
+
+async fn check_export(
+    client: &Client,
+    path: &Path,
+    key: Option<&str>,
+    out: &mut impl Write,
+) -> Result<()> {
+    ensure!(!path.is_dir(), "{} is a folder; give the file of an export", path.display());
+    let request = || client.post(&["exports", "verify"]).query("public_key", key);
+    let receipt: Receipt = upload(path.into(), request, async |it| it.fetch().await).await?;
+    Ok(write_verdict(&format!("the export of {}", receipt.session_id), &receipt, out)?)
+}
+
+fn write_verdict(what: &str, receipt: &Receipt, out: &mut impl Write) -> io::Result<()> {
     let count = receipt.event_count;
     let so_far = if receipt.ended_at.is_none() { " so far" } else { "" };
-    let verdict =
-        format!("{session} verifies: its {count} events{so_far} match the signed receipt");
+    let verdict = format!("{what} verifies: its {count} events{so_far} match the signed receipt");
     text::write_line(out, &verdict)?;
-    Ok(out.flush()?)
+    out.flush()
 }
 
 /// A saved receipt, after the id of its session.

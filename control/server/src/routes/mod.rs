@@ -11,6 +11,7 @@ mod budget;
 mod create;
 mod document;
 mod exec;
+mod export;
 mod files;
 mod fork;
 mod host;
@@ -197,6 +198,8 @@ fn guarded() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(record::trust))
         .routes(routes!(record::receipt))
         .routes(routes!(record::verify))
+        .routes(routes!(export::export_session))
+        .routes(routes!(export::verify_export))
         .routes(routes!(ingest::ingest))
         .routes(routes!(alerts::list_alerts))
         .routes(routes!(alerts::get_alert))

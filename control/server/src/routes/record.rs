@@ -69,7 +69,7 @@ pub async fn get_session(caller: Caller, Path(id): Path<String>) -> Result<Json<
     Ok(Json(describe(&caller, vec![caller.engine.session(&id).await?]).await?.remove(0)))
 }
 
-async fn describe(caller: &Caller, sessions: Vec<caged::Session>) -> Result<Vec<Session>> {
+pub async fn describe(caller: &Caller, sessions: Vec<caged::Session>) -> Result<Vec<Session>> {
     let personas = caller.workforce().personas_of(&sessions).await?;
     Ok(sessions.into_iter().zip(personas).map(wire::session).collect())
 }
@@ -174,7 +174,8 @@ pub async fn verify(
 ) -> Result<Json<Receipt>> {
     let Some(receipt) = receipt else { return Ok(Json(engine.verify(&id).await?)) };
     let kept: Receipt = serde_json::Value::from(receipt).to_string().parse()?;
-    if kept.session_id() != id {
+    // Its own id is not looked up, since a session that is gone must show as tampered with.
+    if kept.session_id() != id && kept.session_id() != engine.session(&id).await?.id {
         return Err(Refusal::invalid("the receipt is another session's; put its id in the path"));
     }
     engine.verify_receipt(&kept).await?;

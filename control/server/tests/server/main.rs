@@ -9,6 +9,7 @@ mod billing;
 mod browser;
 mod budget;
 mod delivery;
+mod export;
 mod fixture;
 mod mcp;
 mod pipelines;

@@ -37,6 +37,25 @@ async fn ingested_events_are_a_clients_and_replay_pages_them() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_kept_receipt_is_checked_under_any_name_of_its_session() {
+    let host = Host::new("").await;
+    let client = &host.client;
+    client.create(json!({ "name": "other" })).await;
+    let sandbox = client.create(json!({ "name": "web" })).await;
+    let receipt = client.get("sessions/web/receipt").await;
+    let (kept, id) = (json!({ "receipt": receipt }), receipt["session_id"].as_str().unwrap());
+    for name in [id, "web", "last", &sandbox["sandboxes/".len()..]] {
+        assert_eq!(client.ok(&format!("POST sessions/{name}/verify"), kept.clone()).await, receipt);
+    }
+    client.refused("POST sessions/other/verify", kept.clone(), 400, "another session's").await;
+    client.refused("POST sessions/none/verify", kept.clone(), 404, "no session").await;
+    let elsewhere = Host::new("").await;
+    let line = format!("POST sessions/{id}/verify");
+    elsewhere.client.refused(&line, kept, 409, "not in the record").await;
+    host.end().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_log_entry_reads_the_same_in_any_tail() {
     let host = Host::new("").await;
     let (client, sandbox) = (&host.client, host.client.create(json!({})).await);

@@ -14,8 +14,8 @@ use clap::{Args, Subcommand};
 
 use crate::client::{Client, Request};
 use crate::cost::budget;
+use crate::download::write_whole;
 use crate::sandbox::Variables;
-use crate::snapshot::archive::write_whole;
 use crate::text::{self, Format};
 
 const POLL: Duration = Duration::from_millis(250);

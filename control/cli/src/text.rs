@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, SystemTime};
 
 use caged_api::Problem;
-use caged_api::narration::printable;
+use caged_api::narration::{is_unprintable, printable};
 use jiff::{Timestamp, ZonedDateTime};
 
 /// Whether a command prints for people or for programs.
@@ -99,12 +99,13 @@ pub fn write_json(out: &mut impl Write, value: &impl serde::Serialize) -> io::Re
     write_json_text(out, &serde_json::to_string(value)?)
 }
 
-/// JSON leaves some control characters as they are, and a terminal obeys those too.
+/// JSON leaves some controls and all direction marks as they are, and a terminal obeys those too.
 pub fn write_json_text(out: &mut impl Write, line: &str) -> io::Result<()> {
     let mut rest = line;
-    while let Some((at, control)) = rest.char_indices().find(|(_, char)| char.is_control()) {
-        write!(out, "{}\\u{:04x}", &rest[..at], u32::from(control))?;
-        rest = &rest[at + control.len_utf8()..];
+    while let Some((at, char)) = rest.char_indices().find(|&(_, char)| is_unprintable(char)) {
+        write!(out, "{}", &rest[..at])?;
+        char.encode_utf16(&mut [0; 2]).iter().try_for_each(|unit| write!(out, "\\u{unit:04x}"))?;
+        rest = &rest[at + char.len_utf8()..];
     }
     writeln!(out, "{rest}")
 }
@@ -146,24 +147,42 @@ pub fn write_list<const N: usize>(
 
 /// Writes rows with their columns aligned.
 pub fn write_table<const N: usize>(out: &mut impl Write, rows: &[[String; N]]) -> io::Result<()> {
+    // First, since what is spelled out is wider.
+    let rows = Vec::from_iter(rows.iter().map(|row| row.each_ref().map(|cell| printable(cell))));
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
     let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
     rows.iter().try_for_each(|row| {
         let padded = |(cell, width): (&String, usize)| {
             format!("{cell}{}", " ".repeat(width + 2 - cell.chars().count()))
         };
-        write_line(out, row.iter().zip(widths).map(padded).collect::<String>().trim_end())
+        writeln!(out, "{}", row.iter().zip(widths).map(padded).collect::<String>().trim_end())
     })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::write_json;
+    use super::{write_json, write_table};
 
     #[test]
     fn json_holds_no_control_character() {
         let mut out = Vec::new();
         write_json(&mut out, &"é\x1b\u{9b}2J\x7f").unwrap();
         assert_eq!(String::from_utf8(out).unwrap(), "\"é\\u001b\\u009b2J\\u007f\"\n");
+    }
+
+    #[test]
+    fn json_spells_direction_marks_and_tags_out_and_means_the_same() {
+        let (text, mut out) = ("a\u{202e}\u{e0041}", Vec::new());
+        write_json(&mut out, &text).unwrap();
+        assert_eq!(out, b"\"a\\u202e\\udb40\\udc41\"\n");
+        assert_eq!(serde_json::from_slice::<String>(&out).unwrap(), text);
+    }
+
+    #[test]
+    fn a_cell_that_is_spelled_out_stays_in_its_column() {
+        let mut out = Vec::new();
+        write_table(&mut out, &[["a\n", "b"], ["c", "d"]].map(|row| row.map(String::from)))
+            .unwrap();
+        assert_eq!(out, b"a\\n  b\nc    d\n");
     }
 }

@@ -228,21 +228,32 @@ pub fn quoted(word: &str) -> Cow<'_, str> {
     shlex::try_quote(word).unwrap_or(Cow::Borrowed(word))
 }
 
-/// Spells out every character that moves a terminal's cursor, reorders text or hides.
+/// Spells out every character that [`is_unprintable`].
 pub fn printable(text: &str) -> String {
     let mut printable = String::with_capacity(text.len());
     for char in text.chars() {
-        let invisible = matches!(
-            char,
-            '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}'
-        );
-        if char.is_control() || invisible {
+        if is_unprintable(char) {
             printable.extend(char.escape_default());
         } else {
             printable.push(char);
         }
     }
     printable
+}
+
+/// Whether a character moves a terminal's cursor, reorders text or hides.
+///
+/// Those are the controls, the separators of lines, the marks of annotations, and all that Unicode
+/// ignores by default but the two selectors that ordinary emoji have.
+pub fn is_unprintable(char: char) -> bool {
+    char.is_control()
+        || matches!(char,
+            '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}'
+            | '\u{180b}'..='\u{180f}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}'
+            | '\u{2060}'..='\u{206f}' | '\u{3164}' | '\u{fe00}'..='\u{fe0d}' | '\u{feff}'
+            | '\u{ffa0}' | '\u{fff0}'..='\u{fffb}' | '\u{1bca0}'..='\u{1bca3}'
+            | '\u{1d173}'..='\u{1d17a}' | '\u{e0000}'..='\u{e0fff}'
+        )
 }
 
 #[cfg(test)]
@@ -252,5 +263,11 @@ mod tests {
     #[test]
     fn escape_codes_and_direction_marks_are_spelled_out() {
         assert_eq!(printable("é\x1b[2J\n\u{9b}\u{202e}'"), r"é\u{1b}[2J\n\u{9b}\u{202e}'");
+    }
+
+    #[test]
+    fn text_cannot_hide_in_tags_or_fillers() {
+        assert_eq!(printable("a\u{e0041}\u{3164}\u{ad}"), r"a\u{e0041}\u{3164}\u{ad}");
+        assert_eq!(printable("日本 مرحبا ✔\u{fe0f}"), "日本 مرحبا ✔\u{fe0f}");
     }
 }

@@ -38,7 +38,7 @@ pub fn with_script(reply: fn(&Request) -> Reply) -> (User, Server) {
     (user, model)
 }
 
-fn run(user: &User, flags: &[&str], script: &str) -> Command {
+pub fn run(user: &User, flags: &[&str], script: &str) -> Command {
     user.sh(
         &[&["--name", "box", "--secrets", "ANTHROPIC_API_KEY"], flags].concat(),
         &format!("{ASK}; {script}"),

@@ -51,7 +51,7 @@ test("a link signs one browser in, once, and signing out ends that", async (t) =
   await second.getByLabel("API key").fill(key);
   await second.keyboard.press("Enter");
   const dialog = await ask(second, "New sandbox", { Name: "kept" });
-  await dialog.getByRole("alert").getByText("read_only").waitFor();
+  await dialog.getByRole("alert").getByText("read-only").waitFor();
   assert.equal(await dialog.getByLabel("Name").inputValue(), "kept");
 
   await first.getByRole("button", { name: "Sign out" }).click();

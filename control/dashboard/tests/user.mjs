@@ -21,12 +21,16 @@ export async function call(method, path, body) {
   const server = JSON.parse(readFileSync(`${CAGED_HOME}/client.json`, "utf8"));
   const response = await fetch(server.api_url + path, {
     method,
-    headers: { Authorization: `Bearer ${server.api_key}`, "Content-Type": "application/json" },
+    headers: {
+      Authorization: `Bearer ${server.api_key}`,
+      "Content-Type": "application/json",
+      Accept: "application/json, text/event-stream",
+    },
     body: body && JSON.stringify(body),
   });
   const text = await response.text();
   assert(response.ok, `${method} ${path}: ${text}`);
-  return text && JSON.parse(text);
+  return response.headers.get("Content-Type")?.includes("json") ? JSON.parse(text) : text;
 }
 
 const browser = await chromium.launch({

@@ -30,7 +30,7 @@ export class Disconnected extends Error {
 }
 
 /** Like `fetch`, but signed in, and any answer but a success throws. */
-export async function send(request: Request): Promise<Response> {
+async function send(request: Request): Promise<Response> {
   const sent = proof.value;
   if (sent) request.headers.set("X-Caged-Proof", sent);
   const response = await fetch(request).catch(() => request.signal.throwIfAborted());

@@ -16,7 +16,13 @@ import { Values } from "./parts/values";
 import { runLink } from "./pipelines/runs";
 import { DecideStage } from "./pipelines/stage";
 
-async function waiting() {
+interface Waiting {
+  calls: Approval[];
+  stages: { run: Run; stage: StageRun }[];
+  hasMore: boolean;
+}
+
+export async function waiting(): Promise<Waiting> {
   const runs = (status: RunStatus) =>
     answer(api.GET("/v1/runs", { params: { query: { status } } }));
   // A run is not paused while another of its stages runs.

@@ -12,8 +12,7 @@ import { Empty, Message } from "../ui/states";
 import { openTerminal } from "../ui/xterm";
 import { attach, type Ending, SHELL_NAME } from "./shell";
 
-/** Longer than the page takes to learn that the sandbox no longer runs, since joining would wake it. */
-const RETRY_MS = 2500;
+const RETRY_MS = 1000;
 
 /** A shell is recorded and keeps a sandbox awake, so a visit alone opens none. */
 export function LiveTerminal({ sandbox: { id, status } }: { sandbox: Sandbox }): VNode {
@@ -112,7 +111,12 @@ async function stayAttached(
   while (!signal.aborted) {
     let ending: Ending;
     try {
-      ending = await attach(id, terminal, () => report(undefined), signal);
+      // Joining would wake one that sleeps.
+      const { status } = await answer(api.GET("/v1/sandboxes/{id}", byId(id)));
+      ending =
+        status === "running"
+          ? await attach(id, terminal, () => report(undefined), signal)
+          : { cut: `it is ${status}` };
     } catch (error) {
       if (error instanceof Refused) return error.message;
       ending = { cut: "the server does not answer" };

@@ -6,6 +6,7 @@ import { useEffect, useErrorBoundary, useRef, useState } from "preact/hooks";
 import { answer, api } from "../api/client";
 import { isConnected } from "../api/connection";
 import { useQuery } from "../api/query";
+import { waiting } from "../pages/approvals";
 import { Action } from "../ui/actions";
 import { printable } from "../ui/format";
 import { Icon } from "../ui/icon";
@@ -20,7 +21,7 @@ export function Frame({ path }: { path: string }): VNode {
   const [isMenuOpen, setMenuOpen] = useState(false);
   const main = useRef<HTMLElement>(null);
   // The tabs of one sandbox are one page, which keeps its terminal and the focus.
-  const page = path.split("/", 3).join("/");
+  const page = /^\/sandboxes\/[^/]+/.exec(path)?.[0] ?? path;
   useEffect(() => {
     setMenuOpen(false);
     scrollTo(0, 0);
@@ -81,13 +82,12 @@ function Routed({ path }: { path: string }): VNode {
 }
 
 function Menu({ path }: { path: string }): VNode {
-  const { data: waiting } = useQuery("waiting", async (): Promise<Record<string, number>> => {
-    const [approvals, runs, alerts] = await Promise.all([
-      answer(api.GET("/v1/approvals")),
-      answer(api.GET("/v1/runs", { params: { query: { status: "paused" } } })),
+  const { data: counts } = useQuery("counts", async (): Promise<Record<string, number>> => {
+    const [{ calls, stages }, alerts] = await Promise.all([
+      waiting(),
       answer(api.GET("/v1/alerts", { params: { query: { state: "open", limit: 1 } } })),
     ]);
-    return { "/approvals": approvals.length + runs.length, "/alerts": alerts.total };
+    return { "/approvals": calls.length + stages.length, "/alerts": alerts.total };
   });
   return (
     <nav aria-label="Pages">
@@ -97,7 +97,7 @@ function Menu({ path }: { path: string }): VNode {
           {items.map(([label, to]) => (
             <a key={to} href={`#${to}`} aria-current={path.startsWith(to) ? "page" : undefined}>
               {label}
-              {!!waiting?.[to] && <Badge tone="warn">{waiting[to]}</Badge>}
+              {!!counts?.[to] && <Badge tone="warn">{counts[to]}</Badge>}
             </a>
           ))}
         </div>

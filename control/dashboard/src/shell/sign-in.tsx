@@ -1,23 +1,17 @@
 import type { VNode } from "preact";
 import { useEffect, useState } from "preact/hooks";
 
-import { proof, send } from "../api/client";
+import { answer, api, proof } from "../api/client";
 import { Field, Form } from "../ui/form";
 import { Icon } from "../ui/icon";
 import { Loading, Notice } from "../ui/states";
 
 async function signIn(body: { ticket: string } | { key: string }): Promise<void> {
-  const headers = { "Content-Type": "application/json" };
-  const request = new Request("/v1/auth/browser", {
-    method: "POST",
-    headers,
-    body: JSON.stringify(body),
-  });
-  proof.set(((await (await send(request)).json()) as { proof: string }).proof);
+  proof.set((await answer(api.POST("/v1/auth/browser", { body }))).proof);
 }
 
 export async function signOut(): Promise<void> {
-  await send(new Request("/v1/auth/browser", { method: "DELETE" }));
+  await api.DELETE("/v1/auth/browser");
   proof.set(null);
 }
 

@@ -1,10 +1,11 @@
 /** Puts figures and strangers' text in words. */
 
-const HIDDEN = /[\p{Cc}\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff]/gu;
+/** The two selectors that are let through only choose between an emoji and its plain form. */
+const HIDDEN = /(?!\ufe0e|\ufe0f)[\p{Cc}\p{DI}\u2028\u2029\ufff9-\ufffb]/gu;
 const NAMED: Record<string, string> = { "\n": "\\n", "\r": "\\r", "\t": "\\t" };
 
 function spelt(char: string): string {
-  return NAMED[char] ?? `\\u{${char.charCodeAt(0).toString(16)}}`;
+  return NAMED[char] ?? `\\u{${(char.codePointAt(0) ?? 0).toString(16)}}`;
 }
 
 /** Spells out every character that reorders text, breaks a line or hides. */

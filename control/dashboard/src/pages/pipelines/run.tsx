@@ -1,5 +1,4 @@
 import type { VNode } from "preact";
-import { useEffect } from "preact/hooks";
 
 import type { Run, StageRun } from "../../../schema";
 import { answer, api, download } from "../../api/client";
@@ -34,11 +33,6 @@ export function RunPage({ pipeline, id }: { pipeline: string; id: string }): VNo
     1500,
   );
   const asked = useParam("stage");
-  // The frame takes a pipeline and its runs for one page, and so does neither of these.
-  useEffect(() => {
-    scrollTo(0, 0);
-    document.querySelector("main")?.focus({ preventScroll: true });
-  }, [id]);
   if (!run) return <Unloaded title="Run" parent={["Pipelines", "#/pipelines"]} error={error} />;
 
   const chosen = run.stages.find((stage) => stage.name === asked) ?? notable(run.stages);

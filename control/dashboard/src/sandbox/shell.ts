@@ -6,8 +6,8 @@ import type { TerminalReport, TerminalRequest } from "../../schema";
 import { answer, api } from "../api/client";
 
 export const SHELL_NAME = "dashboard";
-/** The code of a shell that went down with its sandbox, as in a restart of the server. */
-const KILLED = 137;
+/** The codes of a shell that went down with its sandbox, as in a restart of the server. */
+const KILLED = [129, 137];
 
 /** How a connection came to an end: the shell's own, or a cut, after which it can be joined again. */
 export type Ending = { exited: number } | { cut: string };
@@ -43,7 +43,7 @@ export async function attach(
   };
   socket.onmessage = ({ data }: MessageEvent<string>) => {
     const report = JSON.parse(data) as TerminalReport;
-    if (report.type === "exit" && report.code !== KILLED) ending = { exited: report.code };
+    if (report.type === "exit" && !KILLED.includes(report.code)) ending = { exited: report.code };
     if (report.type === "error") ending = { cut: report.message };
     if (report.type !== "output") return;
     try {

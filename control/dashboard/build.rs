@@ -7,6 +7,9 @@ use std::{env, fs, io};
 const LOCK: &str = "package-lock.json";
 const SOURCES: [&str; 5] = ["package.json", LOCK, "tsconfig.json", "build.mjs", "src"];
 
+const NEEDS: &str = "the dashboard needs Node 20.11 or later and npm on the PATH; to build only the \
+    client, which needs neither, add --no-default-features";
+
 fn main() {
     if let Err(error) = bundle() {
         error.to_string().lines().for_each(|line| println!("cargo::error={line}"));
@@ -53,13 +56,12 @@ fn run(command: &mut Command, folder: &Path) -> io::Result<()> {
     let program = command.get_program().display().to_string();
     let output = command.current_dir(folder).output().map_err(|error| {
         io::Error::other(format!(
-            "cannot run {program}, which builds the dashboard: {error}\n\
-             install Node 20.11 or later with npm, as by `apt-get install nodejs npm`"
+            "cannot run {program}, which builds the dashboard: {error}\n{NEEDS}"
         ))
     })?;
     if output.status.success() {
         return Ok(());
     }
     let said = String::from_utf8_lossy(&output.stderr);
-    Err(io::Error::other(format!("{program} could not build the dashboard:\n{said}")))
+    Err(io::Error::other(format!("{program} could not build the dashboard:\n{said}{NEEDS}")))
 }

@@ -137,5 +137,5 @@ fn inline_script(script: &str) -> String {
 }
 
 fn unwritten(error: io::Error) -> caged::Error {
-    caged::Error::Record(format!("cannot write the export: {error}").into())
+    caged::Error::Record(error.into())
 }

@@ -35,12 +35,12 @@ async fn the_page_holds_the_whole_session_and_no_text_can_leave_its_element() {
     let name = format!("attachment; filename=\"{}.html\"", session["id"].as_str().unwrap());
     assert_eq!(response.headers()["content-disposition"], name);
     let page = response.text().await.unwrap();
-    assert_eq!(data(&page, "id=\"session\""), [session.clone()]);
+    assert_eq!(data(&page, "id=\"session\""), std::slice::from_ref(&session));
     let pages = data(&page, "class=\"events\"");
     let events: Vec<_> = pages.iter().flat_map(|page| page.as_array().unwrap()).collect();
     assert_eq!(pages[0], client.get("sessions/web/replay").await["events"]);
     assert_eq!(json!([pages.len(), events.len()]), json!([2, session["event_count"]]));
-    let kept = events.iter().find(|event| event.get("data").unwrap()["operation"] == "content");
+    let kept = events.iter().find(|event| event["data"]["operation"] == "content");
     let blob = format!("id=\"blob-{}\"", kept.unwrap()["data"]["blob"].as_str().unwrap());
     assert_eq!(data(&page, &blob), [BASE64_STANDARD.encode(HOSTILE)]);
 

@@ -100,3 +100,16 @@ async fn the_live_stream_resumes_and_goes_on_through_a_sleep() {
     let rest = ids_until(&mut second, "event: end").await;
     assert_eq!(rest.iter().map(|id| &id[id.len() - 2..]).collect::<Vec<_>>(), [":4", ":1", ":2"]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_long_session_is_streamed_whole_and_in_order() {
+    let host = Host::new("").await;
+    let (client, sandbox) = (&host.client, host.client.create(json!({ "name": "web" })).await);
+    let events = json!({ "events": vec![json!({ "type": "other", "sandbox_id": "web" }); 1000] });
+    client.ok("POST events/ingest", events).await;
+    client.ok(&format!("DELETE {sandbox}"), Value::Null).await;
+    let mut stream = client.request("GET sessions/web/events").send().await.unwrap();
+    let ids = ids_until(&mut stream, "event: end").await;
+    let numbers = ids.iter().map(|id| id.split_once(':').unwrap().1.parse::<u64>().unwrap());
+    assert_eq!(Vec::from_iter(numbers), Vec::from_iter(1..=1002));
+}

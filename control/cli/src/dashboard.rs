@@ -7,6 +7,7 @@ use anyhow::Result;
 use caged_api::narration::duration;
 use caged_api::{BrowserLink, Session};
 use clap::Args;
+use url::Url;
 
 use crate::client::Client;
 use crate::text;
@@ -47,8 +48,21 @@ pub async fn dashboard(client: &Client, args: &DashboardArgs, out: &mut impl Wri
         ));
     }
     // A program that reads our output gets the link in place of the browser.
-    if !args.no_open && io::stdout().is_terminal() && open::that_detached(url.as_str()).is_err() {
+    if !args.no_open && io::stdout().is_terminal() && open_privately(&url).is_err() {
         text::say("no browser could be started; open the link yourself");
     }
     Ok(())
+}
+
+/// Every user can read a browser's arguments, so it gets a private file that leads to the link.
+fn open_privately(url: &Url) -> io::Result<()> {
+    let mut page = tempfile::Builder::new().prefix("caged-").suffix(".html").tempfile()?;
+    page.write_all(redirect(url).as_bytes())?;
+    // The browser reads it after we have gone. It is worthless once the link is used.
+    open::that_detached(page.into_temp_path().keep()?)
+}
+
+fn redirect(url: &Url) -> String {
+    let url = url.as_str().replace('&', "&amp;").replace('"', "&quot;");
+    format!(r#"<!doctype html><meta http-equiv="refresh" content="0; url={url}">"#)
 }

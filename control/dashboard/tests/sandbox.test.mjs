@@ -54,6 +54,11 @@ test("a link signs one browser in, once, and signing out ends that", async (t) =
   await dialog.getByRole("alert").getByText("read-only").waitFor();
   assert.equal(await dialog.getByLabel("Name").inputValue(), "kept");
 
+  await second.goto(signInLink());
+  await second.getByRole("button", { name: "Continue" }).click();
+  await second.reload();
+  await (await ask(second, "New sandbox")).getByText("read-only").waitFor();
+
   await first.getByRole("button", { name: "Sign out" }).click();
   await first.getByRole("heading", { name: "Sign in to Caged" }).waitFor();
   assert.deepEqual(await first.context().cookies(), []);

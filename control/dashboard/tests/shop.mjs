@@ -55,7 +55,7 @@ export async function traceBrokenTest(page, isolation) {
   await region(page, "Event").getByText("/workspace/.env").waitFor();
   await page.keyboard.press("[");
   await region(page, "Event").getByText("exit 1").waitFor();
-  await region(page, "Terminal").getByText("FAILED: total 3 4 is 7").waitFor();
+  await region(page, "Terminal").getByText("Now the tests again.").waitFor();
   await region(page, "Files").getByRole("link").click();
   await region(page, "Event").getByRole("link", { name: "in sed -i" }).click();
   await seesWhatBrokeTheTest(page);

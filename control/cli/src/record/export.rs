@@ -33,7 +33,11 @@ pub async fn export(client: &Client, args: ExportArgs, out: &mut impl Write) -> 
     let extension = args.output.as_ref().and_then(|path| path.extension());
     let implied =
         FORMATS.into_iter().find(|&name| extension.is_some_and(|it| it.eq_ignore_ascii_case(name)));
-    let format = args.format.as_deref().or(implied).unwrap_or("html");
+    let is_folder = args.output.as_ref().is_some_and(|path| path.is_dir());
+    let format = args.format.as_deref().or(implied);
+    let format = format.or((extension.is_none() || is_folder).then_some("html"));
+    let format =
+        format.context("the file's extension is not html, cast or jsonl; give --format")?;
     let sessions = sessions_named(client, &args.id).await?;
     let session = sessions.last().context("the sandbox has no session")?;
 

@@ -160,9 +160,10 @@ pub async fn verify(client: &Client, args: &VerifyArgs, out: &mut impl Write) ->
     if args.key.is_some() || args.id == "-" || args.id.contains(std::path::is_separator) {
         return check_export(client, path, args.key.as_deref(), out).await;
     }
+    let is_file = path.exists() || path.extension().is_some_and(|it| it == "jsonl");
     // The record comes first, so that no file can stand in for the session that it is named after.
     let sessions = match sessions_named(client, &args.id).await {
-        Err(error) if problem_code(&error) == Some("not_found") && path.exists() => {
+        Err(error) if problem_code(&error) == Some("not_found") && is_file => {
             return check_export(client, path, None, out).await;
         }
         sessions => sessions?,

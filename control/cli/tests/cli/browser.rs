@@ -42,6 +42,11 @@ fn a_microvm_is_watched_replayed_and_forked() {
 }
 
 #[test]
+fn the_replay_tells_the_truth() {
+    run("the_replay_tells_the_truth", "history.test.mjs");
+}
+
+#[test]
 fn a_live_sandbox_is_steered() {
     run("a_live_sandbox_is_steered", "sandbox.test.mjs");
 }

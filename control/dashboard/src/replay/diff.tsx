@@ -5,7 +5,7 @@ import { count, printableLines } from "../ui/format";
 import { Empty, Loaded } from "../ui/states";
 import { type Blobs, useSettled } from "./blobs";
 import { shortened } from "./fields";
-import type { Change } from "./file-history";
+import type { Step } from "./file-history";
 
 const [MAX_LINES, MAX_LINE_LENGTH] = [2000, 2000];
 /** Past this, two versions are shown as wholly different. */
@@ -42,13 +42,7 @@ function compare(before: string, after: string): Line[] {
   });
 }
 
-export function Diff({
-  blobs,
-  change: { before, after },
-}: {
-  blobs: Blobs;
-  change: Change;
-}): VNode {
+export function Diff({ blobs, step: { before, after } }: { blobs: Blobs; step: Step }): VNode {
   const lines = useSettled(`${String(before)} ${String(after)}`, async () => {
     const [old = "", current = ""] = await Promise.all(
       [before, after].map(async (it) => (it ? blobs.text(it) : "")),

@@ -33,7 +33,8 @@ function changesAt({ files }: Recording, entry: Entry): { own: Change[]; earlier
   let own = [files.of(entry)].filter((it) => it !== undefined);
   if (entry.event.type === "command" && command && !command.output.length) {
     const during = between(upTo(command.start.position), upTo(command.end?.position ?? Infinity));
-    own = latestOfEach(during.filter((it) => lineage(it.entry.command).includes(command)));
+    const made = during.filter((it) => lineage(it.entry.command).includes(command));
+    own = made.some(hasText) ? latestOfEach(made) : made.slice(-1);
   }
   const earlier = latestOfEach(between(0, upTo(entry.position)));
   return { own, earlier: earlier.filter((it) => !own.some(({ path }) => path === it.path)) };
@@ -56,7 +57,9 @@ export function FilesPanel({ moment }: { moment: Moment }): VNode {
     );
   }
 
-  const verb = change.after === null ? "Removed" : change.before === null ? "Created" : "Changed";
+  const { step } = change;
+  const verb = step.after === null ? "Removed" : step.before === null ? "Created" : "Changed";
+  const other = [step.first, step.last].find((it) => it.command !== change.entry.command);
   const picker = (
     <select aria-label="File" onChange={(event) => choose(event.currentTarget.value)}>
       <option value="" selected={change.path !== chosen}>
@@ -76,13 +79,19 @@ export function FilesPanel({ moment }: { moment: Moment }): VNode {
         <small>
           {verb} {own.includes(change) ? "by this, at" : "at"}{" "}
           <EventLink to={change.entry} moment={moment} />
+          {other && (
+            <>
+              , together with <EventLink to={other} moment={moment} />
+            </>
+          )}
+          {step.origin && `, by a rename of ${printable(step.origin)}`}
         </small>
       </p>
       {hasText(change) ? (
-        <Diff blobs={blobs} change={change} />
+        <Diff blobs={blobs} step={step} />
       ) : (
         <Empty title="Its contents were not kept">
-          Only small text files in the workspace are, and not one that changes again at once.
+          Only those of small text files in the workspace are, and of no sensitive one.
         </Empty>
       )}
     </Card>

@@ -11,7 +11,8 @@ import { fields, list, shortened, text } from "./fields";
 import type { Moment } from "./moment";
 import { lastUpTo } from "./recording";
 
-const MAX_SHOWN = 100_000;
+/** Of one turn. The guest wrote the prompt, and can make it any size. */
+const [MAX_PARTS, MAX_CHARS] = [100, 100_000];
 /** How many more pieces of a prompt each press shows. */
 const PAGE = 50;
 
@@ -75,19 +76,22 @@ function Exchange({ blobs, hash }: { blobs: Blobs; hash: string }): VNode {
 }
 
 function Said({ turn, isReply }: { turn: Turn; isReply: boolean }): VNode {
+  const parts = turn.parts.slice(0, MAX_PARTS);
+  const omitted = turn.parts.length - parts.length;
   return (
     <div class={isReply ? "turn reply" : "turn"}>
       <h3>{printable(shortened(turn.speaker, 40))}</h3>
       <div>
-        {turn.parts.map(({ tool, text }) => {
-          const shown = printableLines(shortened(text, MAX_SHOWN));
+        {parts.map(({ tool, text }) => {
+          const shown = printableLines(shortened(text, Math.floor(MAX_CHARS / parts.length)));
           if (!tool) return <p class="message">{shown}</p>;
           return (
             <pre>
-              <strong>{printable(tool)}</strong> {shown}
+              <strong>{printable(shortened(tool, 100))}</strong> {shown}
             </pre>
           );
         })}
+        {omitted > 0 && <small>And {counted(omitted, "more part")}.</small>}
       </div>
     </div>
   );

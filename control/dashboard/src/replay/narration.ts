@@ -13,7 +13,7 @@ export interface Words {
   detail: string;
   /** A failure or a denial. */
   isProblem?: boolean;
-  /** Left out of the list: kept contents, terminal output, and a lookup's IPv6 twin. */
+  /** Left out of the list: kept contents, terminal output, a lookup's IPv6 twin, a transfer's steps. */
   isMinor?: boolean;
 }
 

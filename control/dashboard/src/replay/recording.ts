@@ -2,7 +2,7 @@
 
 import type { Event } from "../../schema";
 import { FileHistory } from "./file-history";
-import { type Fields, fields, number } from "./fields";
+import { type Fields, fields, list, number } from "./fields";
 import { commandLine, describe, type Words } from "./narration";
 
 /** The timeline is in milliseconds, with each gap kept within these, so that no idle hour hides the work. */
@@ -31,6 +31,10 @@ export interface Command {
   parent?: Command;
   /** What it showed, if the host put it on a terminal. */
   output: Entry[];
+  /** What the times of that output count from: its start, unless that was in an earlier session. */
+  outputEpoch: number;
+  /** Caged ran it, to copy files in or out. */
+  isTransfer: boolean;
 }
 
 /** How many of the items, which are in order, pass the test that all early ones pass. */
@@ -114,6 +118,8 @@ export class Recording {
         start: entry,
         parent: this.numbered(data.parent)?.command,
         output: [],
+        outputEpoch: time,
+        isTransfer: data.exempt === "transfer",
       };
     }
     if (!isClients) this.index(entry);
@@ -122,6 +128,9 @@ export class Recording {
 
   private index(entry: Entry): void {
     const { event, data, command } = entry;
+    // The command that the host asked for stands for the whole transfer.
+    if (command?.isTransfer && event.source !== "host") entry.isMinor = true;
+    if (data.restored) this.files.forget();
     if (data.trust) {
       entry.isMinor = false;
       this.verdicts.push(entry);
@@ -131,9 +140,11 @@ export class Recording {
     if (event.type === "desktop" && data.blob) this.screens.push(entry);
     if (event.type === "file_op") this.files.add(entry);
     if (event.type !== "command" || !command) return;
-    if (data.phase === "start") this.starts.push(entry);
+    if (data.phase === "start" && !entry.isMinor) this.starts.push(entry);
     if (data.phase === "end") command.end = entry;
     if (data.phase === "output") {
+      const latest = number(list(list(data.timing).at(-1))[0]);
+      command.outputEpoch = Math.min(command.outputEpoch, entry.time - latest);
       command.output.push(entry);
       this.outputs.push(entry);
     }

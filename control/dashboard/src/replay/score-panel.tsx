@@ -14,8 +14,11 @@ const MAX_VERDICTS = 50;
 export function ScorePanel({ moment, session }: { moment: Moment; session: Session }): VNode {
   const { recording, entry, time } = moment;
   // Compute is billed by the second, at one rate for the whole session.
-  const [start, end] = [recording.timeAt(0), recording.timeAt(Infinity)];
-  const compute = session.compute_cost * (end > start ? (time - start) / (end - start) : 1);
+  const start = recording.timeAt(0);
+  const billed = session.ended_at
+    ? recording.timeAt(Infinity) - start
+    : session.compute_seconds * 1000;
+  const compute = session.compute_cost * Math.min((time - start) / (billed || 1), 1);
   const passed = countUpTo(recording.verdicts, entry.position);
   const verdicts = recording.verdicts.slice(Math.max(passed - MAX_VERDICTS, 0), passed).reverse();
   return (

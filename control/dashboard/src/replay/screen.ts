@@ -2,6 +2,7 @@
 
 import type { Terminal } from "@xterm/xterm";
 
+import { feed } from "../ui/xterm";
 import type { Blobs } from "./blobs";
 import { list, number, text } from "./fields";
 import { type Command, countWhile, type Entry } from "./recording";
@@ -15,18 +16,28 @@ interface Moment {
   time: number;
 }
 
-/** For each piece of an output event, when it was shown and how long it is. */
-function pieces(chunk: Entry): [time: number, length: number][] {
-  const start = chunk.command?.start.time ?? 0;
-  return list(chunk.data.timing).map((it) => [start + number(list(it)[0]), number(list(it)[1])]);
+/** How far into a command's output a terminal is: so many events, and so many bytes of the last. */
+interface Progress {
+  command: Command;
+  chunks: number;
+  bytes: number;
 }
 
-function bytesShown(chunk: Entry, time: number): number {
-  return pieces(chunk).reduce((sum, [at, length]) => (at <= time ? sum + length : sum), 0);
+function progressAt({ command, time }: Moment): Progress {
+  const shown = (chunk?: Entry) =>
+    list(chunk?.data.timing)
+      .map(list)
+      .filter(([at]) => command.outputEpoch + number(at) <= time);
+  const chunks = countWhile(command.output, (it) => shown(it).length > 0);
+  const bytes = shown(command.output[chunks - 1]).reduce(
+    (sum, [, length]) => sum + number(length),
+    0,
+  );
+  return { command, chunks, bytes };
 }
 
 export class Screen {
-  private shown?: Moment;
+  private shown?: Progress;
   private wanted?: Moment;
   private isDrawing = false;
 
@@ -45,8 +56,10 @@ export class Screen {
   private async catchUp(): Promise<void> {
     this.isDrawing = true;
     try {
-      while (this.wanted && this.wanted !== this.shown) {
-        await this.draw(this.wanted);
+      while (this.wanted) {
+        const goal = progressAt(this.wanted);
+        this.wanted = undefined;
+        await this.draw(goal);
         await new Promise(requestAnimationFrame);
         this.onDrawn();
       }
@@ -57,33 +70,30 @@ export class Screen {
     this.isDrawing = false;
   }
 
-  private async draw(moment: Moment): Promise<void> {
-    const { output } = moment.command;
-    const begunBy = (time: number) => countWhile(output, (it) => (pieces(it)[0]?.[0] ?? 0) <= time);
-    const end = begunBy(moment.time);
-    let first = end;
-    for (let size = 0; first > Math.max(end - MAX_CHUNKS, 0) && size < MAX_BYTES;) {
+  private async draw(goal: Progress): Promise<void> {
+    const { output } = goal.command;
+    let first = goal.chunks;
+    for (let size = 0; first > Math.max(goal.chunks - MAX_CHUNKS, 0) && size < MAX_BYTES;) {
       size += number(output[--first]?.data.size);
     }
 
     const { shown } = this;
     const goesOn =
-      shown?.command === moment.command && shown.time <= moment.time && begunBy(shown.time) > first;
-    const since = goesOn ? shown.time : -Infinity;
-    const chunks = output.slice(goesOn ? begunBy(since) - 1 : first, end);
+      shown?.command === goal.command &&
+      shown.chunks > first &&
+      (goal.chunks - shown.chunks || goal.bytes - shown.bytes) >= 0;
+    const chunks = output.slice(goesOn ? shown.chunks - 1 : first, goal.chunks);
     const contents = await Promise.all(chunks.map((it) => this.blobs.bytes(text(it.data.blob))));
 
     if (!goesOn) this.terminal.reset();
     for (const [index, chunk] of chunks.entries()) {
       await this.resizeFor(chunk);
-      const part = contents[index]?.subarray(
-        bytesShown(chunk, since),
-        bytesShown(chunk, moment.time),
-      );
-      if (part) this.terminal.write(part);
+      const from = goesOn && index === 0 ? shown.bytes : 0;
+      const to = index === chunks.length - 1 ? goal.bytes : undefined;
+      feed(this.terminal, contents[index]?.subarray(from, to) ?? "");
     }
     await this.written();
-    this.shown = moment;
+    this.shown = goal;
   }
 
   private async resizeFor({ data }: Entry): Promise<void> {

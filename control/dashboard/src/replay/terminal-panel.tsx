@@ -71,7 +71,8 @@ function Recorded({
     setScreen(new Screen(terminal, blobs, fit));
     return () => terminal.dispose();
   }, [blobs]);
-  useEffect(() => screen?.show({ command, time }), [screen, command, time]);
+  const known = command.output.length;
+  useEffect(() => screen?.show({ command, time }), [screen, command, time, known]);
   return (
     <>
       {error && <Notice tone="bad" text={error.message} />}

@@ -1,4 +1,4 @@
-/** A sandbox's files. Nothing here polls, since each look is a call that the gate judges. */
+/** A sandbox's files. Nothing here polls, since each look keeps it awake. */
 
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
@@ -54,9 +54,7 @@ export function Files({ sandbox: { id, workdir } }: { sandbox: Sandbox }): VNode
         <Contents id={id} path={file} />
       ) : (
         <Card>
-          <Empty title="No file is open">
-            Choose one to read it. Reading a sensitive one costs the sandbox trust.
-          </Empty>
+          <Empty title="No file is open">Choose one to read it.</Empty>
         </Card>
       )}
     </div>

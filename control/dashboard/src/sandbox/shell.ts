@@ -4,6 +4,7 @@ import type { Terminal } from "@xterm/xterm";
 
 import type { TerminalReport, TerminalRequest } from "../../schema";
 import { answer, api } from "../api/client";
+import { feed } from "../ui/xterm";
 
 export const SHELL_NAME = "dashboard";
 /** The codes of a shell that went down with its sandbox, as in a restart of the server. */
@@ -47,7 +48,7 @@ export async function attach(
     if (report.type === "error") ending = { cut: report.message };
     if (report.type !== "output") return;
     try {
-      terminal.write(report.data);
+      feed(terminal, report.data);
     } catch {
       // The terminal refuses more once it is some 50 MB behind. Joining again skips ahead.
       socket.close();

@@ -18,9 +18,9 @@ export function printableLines(text: string): string {
   return text.replace(HIDDEN, (char) => ("\n\t".includes(char) ? char : spelt(char)));
 }
 
-/** A message of the server's, as a sentence. */
+/** A message of the server's, as a sentence. An id or a path at its start stays as it is. */
 export function sentence(text: string): string {
-  return text.charAt(0).toUpperCase() + text.slice(1);
+  return /^[a-z']+[ ,…]/.test(text) ? text.charAt(0).toUpperCase() + text.slice(1) : text;
 }
 
 const WHOLE = new Intl.NumberFormat("en-US");

@@ -24,7 +24,7 @@ use crate::problem::{Refusal, Result};
 #[utoipa::path(post, path = "/v1/auth/browser/link", tag = "auth",
     responses((status = 200, body = BrowserLink)))]
 pub async fn browser_link(caller: Caller) -> Result<Json<BrowserLink>> {
-    // A login could otherwise renew itself for ever.
+    // A login that may not make keys could otherwise renew itself for ever.
     if caller.login_id().is_some() {
         return Err(Refusal::forbidden("only a key can make a link; run `caged dashboard`"));
     }

@@ -54,6 +54,10 @@ test("a diff is between versions that followed one another", async (t) => {
     const signed = (all) => all.map((it) => (it.tagName === "INS" ? "+" : "-") + it.textContent);
     assert.deepEqual(await files.locator("ins, del").evaluateAll(signed), lines, script);
   }
+  await seek(page, session, "rm b");
+  await files.getByLabel("File").focus();
+  await files.getByLabel("File").selectOption("/workspace/e/x");
+  await files.locator("ins").getByText("two").waitFor();
 });
 
 test("a model is credited with the command that it asked for, and no other", async (t) => {

@@ -47,6 +47,8 @@ export function FilesPanel({ moment }: { moment: Moment }): VNode {
   const { own, earlier } = useMemo(() => changesAt(recording, entry), [recording, entry, known]);
   // A file that was chosen stays, so that it can be watched through time.
   const [chosen, choose] = useState("");
+  // Laying a hundred options out at each step would slow the playhead.
+  const [isChoosing, setChoosing] = useState(false);
   const all = [...own, ...earlier];
   const change = all.find((it) => it.path === chosen) ?? all[0];
   if (!change) {
@@ -61,15 +63,23 @@ export function FilesPanel({ moment }: { moment: Moment }): VNode {
   const verb = step.after === null ? "Removed" : step.before === null ? "Created" : "Changed";
   const other = [step.first, step.last].find((it) => it.command !== change.entry.command);
   const picker = (
-    <select aria-label="File" onChange={(event) => choose(event.currentTarget.value)}>
+    <select
+      aria-label="File"
+      onPointerDown={() => setChoosing(true)}
+      onFocus={() => setChoosing(true)}
+      onBlur={() => setChoosing(false)}
+      onChange={(event) => choose(event.currentTarget.value)}
+    >
       <option value="" selected={change.path !== chosen}>
         Follow the playhead
       </option>
-      {all.map(({ path }) => (
-        <option key={path} value={path} selected={path === chosen}>
-          {printable(path)}
-        </option>
-      ))}
+      {all
+        .filter(({ path }) => isChoosing || path === chosen)
+        .map(({ path }) => (
+          <option key={path} value={path} selected={path === chosen}>
+            {printable(path)}
+          </option>
+        ))}
     </select>
   );
   return (

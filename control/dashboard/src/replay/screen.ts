@@ -2,7 +2,7 @@
 
 import type { Terminal } from "@xterm/xterm";
 
-import { feed } from "../ui/xterm";
+import { closeTerminal, feed } from "../ui/xterm";
 import type { Blobs } from "./blobs";
 import { list, number, text } from "./fields";
 import { type Command, countWhile, type Entry } from "./recording";
@@ -39,7 +39,7 @@ function progressAt({ command, time }: Moment): Progress {
 export class Screen {
   private shown?: Progress;
   private wanted?: Moment;
-  private isDrawing = false;
+  private drawing?: Promise<void>;
 
   constructor(
     private readonly terminal: Terminal,
@@ -50,11 +50,15 @@ export class Screen {
   /** Of the moments that are asked for during one drawing, only the last is drawn. */
   show(moment: Moment): void {
     this.wanted = moment;
-    if (!this.isDrawing) void this.catchUp();
+    this.drawing ??= this.catchUp();
+  }
+
+  close(): void {
+    this.wanted = undefined;
+    void Promise.resolve(this.drawing).then(() => closeTerminal(this.terminal));
   }
 
   private async catchUp(): Promise<void> {
-    this.isDrawing = true;
     try {
       while (this.wanted) {
         const goal = progressAt(this.wanted);
@@ -67,7 +71,7 @@ export class Screen {
       this.shown = undefined;
       this.onDrawn(error as Error);
     }
-    this.isDrawing = false;
+    this.drawing = undefined;
   }
 
   private async draw(goal: Progress): Promise<void> {

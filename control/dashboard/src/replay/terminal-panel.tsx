@@ -68,8 +68,9 @@ function Recorded({
       const line = (terminal.element?.offsetHeight ?? 0) / terminal.rows;
       element.scrollTop = (terminal.buffer.active.cursorY + 2) * line - element.clientHeight;
     };
-    setScreen(new Screen(terminal, blobs, fit));
-    return () => terminal.dispose();
+    const made = new Screen(terminal, blobs, fit);
+    setScreen(made);
+    return () => made.close();
   }, [blobs]);
   const known = command.output.length;
   useEffect(() => screen?.show({ command, time }), [screen, command, time, known]);

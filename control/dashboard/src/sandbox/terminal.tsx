@@ -9,7 +9,7 @@ import { sleep } from "../api/connection";
 import { Card } from "../ui/layout";
 import { place, setParam } from "../ui/location";
 import { Empty, Message } from "../ui/states";
-import { openTerminal } from "../ui/xterm";
+import { closeTerminal, openTerminal } from "../ui/xterm";
 import { attach, type Ending, SHELL_NAME } from "./shell";
 
 const RETRY_MS = 1000;
@@ -85,7 +85,7 @@ function Attached({ id, onEnd }: { id: string; onEnd: (why: string) => void }): 
     return () => {
       left.abort();
       observer.disconnect();
-      terminal.dispose();
+      closeTerminal(terminal);
     };
   }, [id]);
 

@@ -31,3 +31,8 @@ export function openTerminal(parent: HTMLElement, options: ITerminalOptions): Te
 export function feed(terminal: Terminal, output: string | Uint8Array): void {
   for (let at = 0; at < output.length; at += SLICE) terminal.write(output.slice(at, at + SLICE));
 }
+
+/** Output that is still queued would otherwise be drawn on a terminal that has gone. */
+export function closeTerminal(terminal: Terminal): void {
+  terminal.write("", () => terminal.dispose());
+}

@@ -25,9 +25,9 @@ pub async fn every_action_reaches_a_real_window_and_is_kept(isolation: Isolation
     // `cargo xtask test` builds this image.
     let sandbox = Fixture::with(isolation, |new| new.template("desktop")).await;
     let sees = async |title: &str| {
-        sandbox
-            .sh(&format!("timeout 120 xdotool search --sync --onlyvisible --name '^{title}'"))
-            .await
+        // A search fails if a window closes while it looks, so `--sync` cannot do the waiting.
+        let search = format!("xdotool search --onlyvisible --name '^{title}'");
+        sandbox.sh(&format!("timeout 120 sh -c \"until {search}; do sleep 0.2; done\"")).await
     };
     let first = sandbox.tools().call("screen_screenshot", json!({})).await.unwrap();
     assert_eq!(first.text, "The screen is 1280 by 800 pixels");

@@ -24,7 +24,7 @@ async function exported(t, session) {
 
 test("a broken test is traced to the call that broke it, and forked from there", async (t) => {
   const page = await signedIn(t);
-  await traceBrokenTest(page, "container");
+  await traceBrokenTest(page);
   const broke = await playhead(page);
   const session = /ses_\w+/.exec(page.url())[0];
 

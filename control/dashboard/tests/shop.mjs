@@ -29,10 +29,10 @@ async function copyShopInto(sandbox) {
 }
 
 /** Ends in the replay, at the command that did it. */
-export async function traceBrokenTest(page, isolation) {
+export async function traceBrokenTest(page) {
   await ask(page, "New sandbox", {
     Name: "shop",
-    Isolation: isolation,
+    Isolation: "container",
     "Budget in dollars": "1",
     Allowlist: "api.anthropic.com",
     Secrets: "ANTHROPIC_API_KEY",

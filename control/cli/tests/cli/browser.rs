@@ -36,12 +36,6 @@ fn a_container_is_watched_replayed_and_forked() {
 }
 
 #[test]
-#[ignore = "needs KVM"]
-fn a_microvm_is_watched_replayed_and_forked() {
-    run("a_microvm_is_watched_replayed_and_forked", "microvm.test.mjs");
-}
-
-#[test]
 fn the_replay_tells_the_truth() {
     run("the_replay_tells_the_truth", "history.test.mjs");
 }

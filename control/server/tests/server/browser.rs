@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use caged::Isolation;
 use caged_server::{Options, Plan, Scope};
-use futures_util::StreamExt;
+use futures_util::{SinkExt, StreamExt};
 use reqwest::{RequestBuilder, Response, Url};
 use serde_json::{Value, json};
 
-use crate::fixture::{Client, DASHBOARD, Host, eventually};
+use crate::fixture::{Client, DASHBOARD, Host, eventually, small};
 
 /// A browser that is signed in.
 #[derive(Clone)]
@@ -284,4 +284,33 @@ async fn a_server_that_was_started_on_demand_waits_for_a_browser() {
     let unwanted = start().await;
     eventually(async || unwanted.has_exited().then_some(())).await;
     assert!(!linked.has_exited() && !visited.has_exited());
+}
+
+/// The requests that the dashboard makes. Chromium itself is too slow in the lab.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs KVM"]
+async fn a_login_types_in_a_microvm_and_gets_all_that_a_replay_shows() {
+    let host = Host::start(Host::home(""), Isolation::Vm).await.unwrap();
+    let browser = Browser::new(&host.client).await;
+    let made =
+        answer(browser.request("POST sandboxes").json(&small(json!({ "name": "vm" })))).await;
+    assert_eq!(made["isolation"], "vm", "{made}");
+
+    let ticket = answer(browser.request("POST auth/socket-ticket")).await;
+    let ticket = host.client.with_key(ticket["ticket"].as_str().unwrap());
+    let path = "sandboxes/vm/terminal?rows=24&cols=80&session=dashboard&";
+    let mut socket = ticket.socket(path, "terminal").await.unwrap();
+    let line = json!({ "type": "input", "data": "echo $((6 * 7))-shown | tee note; exit\n" });
+    socket.send(line.to_string().into()).await.unwrap();
+    while !socket.next().await.unwrap().unwrap().is_close() {}
+    host.client.sh("sandboxes/vm", "true").await;
+    assert_eq!(status(browser.request("DELETE sandboxes/vm")).await, 204);
+
+    let text = async |line: &str| browser.request(line).send().await.unwrap().text().await.unwrap();
+    let replay = answer(browser.request("GET sessions/vm/replay")).await;
+    let mut events = replay["events"].as_array().unwrap().iter().map(|event| &event["data"]);
+    let blob = events.rfind(|data| data["operation"] == "content").unwrap()["blob"].as_str();
+    assert_eq!(text(&format!("GET sessions/vm/blobs/{}", blob.unwrap())).await, "42-shown\n");
+    assert!(text("GET sessions/vm/export?format=cast").await.contains("42-shown"));
+    host.end().await;
 }

@@ -84,6 +84,8 @@ pub struct Draft {
     sleeps: u32,
     /// For each command that runs, the number of its start in this session.
     running: BTreeMap<(u32, u64), u64>,
+    /// The same for those that began in an earlier session. Output can follow their end.
+    resumed: BTreeMap<(u32, u64), u64>,
     blobs: Vec<Blob>,
     known_blobs: HashSet<Hash>,
     blob_bytes: [usize; 4],
@@ -105,7 +107,7 @@ impl Draft {
             head_hash: String::new(),
             tally: Tally::new(earlier, budget, agent_type),
         };
-        let clock = Clock { per_minute, since: None };
+        let clock = Clock::new(per_minute);
         Ok(Self { clock, judge, earlier: earlier.usage, ..Self::new(claims, chain::ORIGIN) })
     }
 
@@ -130,6 +132,7 @@ impl Draft {
             is_open: true,
             sleeps: 0,
             running: BTreeMap::new(),
+            resumed: BTreeMap::new(),
             blobs: Vec::new(),
             known_blobs: HashSet::new(),
             blob_bytes: [0; 4],
@@ -160,7 +163,8 @@ impl Draft {
             renumbered.insert(sequence, next.claims.event_count);
             next.running.insert(place, next.claims.event_count);
         }
-        Ok(Self { judge: self.judge.successor(&renumbered), ..next })
+        let resumed = next.running.clone();
+        Ok(Self { judge: self.judge.successor(&renumbered), resumed, ..next })
     }
 
     /// If it waits for a wake and has been charged: a copy that says that the sandbox sleeps on.
@@ -288,7 +292,7 @@ impl Draft {
     /// An event's number in this session, if it has one.
     pub fn sequence_of(&self, stamp: Stamp) -> Option<u64> {
         let (sleeps, sequence) = stamp.place;
-        if sleeps == self.sleeps { Some(sequence) } else { self.running.get(&stamp.place).copied() }
+        if sleeps == self.sleeps { Some(sequence) } else { self.resumed.get(&stamp.place).copied() }
     }
 
     /// Stops counting a command as running. Returns the number of its start, the first time.

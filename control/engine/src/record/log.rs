@@ -79,7 +79,12 @@ impl Log {
 
     /// Charges for the time from now until the session closes.
     pub fn start_clock(&self) {
-        lock(&self.draft).clock.since.get_or_insert_with(Instant::now);
+        lock(&self.draft).clock.start();
+    }
+
+    /// Charges for no more time, until the clock is started again.
+    pub fn stop_clock(&self) {
+        lock(&self.draft).clock.stop();
     }
 
     /// Records a new budget, and has its receipt state that.

@@ -249,13 +249,15 @@ fn a_session_after_a_sleep_repeats_the_starts_that_it_names() {
 
     log.reopen();
     log.push_end(Source::Guest, orphan, End::default());
+    // As its terminal's last output does, this follows its end.
+    start(Some(orphan));
     log.close(SessionStatus::Completed).unwrap();
     let events = record.events(&log.session_id(), None, 1, 100).unwrap();
     let links: Vec<_> = events
         .iter()
         .map(|event| format!("{} {}", event.data["parent"], event.data["start"]))
         .collect();
-    assert_eq!(links, ["null null", "2 null", "null null", "null 3", "null 4"]);
+    assert_eq!(links, ["null null", "2 null", "null null", "null 3", "null 4", "4 null"]);
     for session in [first, log.session_id()] {
         assert_eq!(record.verify(&session, None).unwrap().status(), SessionStatus::Completed);
     }

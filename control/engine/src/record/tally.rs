@@ -93,12 +93,28 @@ impl Tally {
 pub struct Clock {
     pub per_minute: Money,
     pub since: Option<Instant>,
+    /// When it was stopped, until it is started again.
+    stopped: Option<Instant>,
 }
 
 impl Clock {
+    pub fn new(per_minute: Money) -> Self {
+        Self { per_minute, ..Self::default() }
+    }
+
+    pub fn start(&mut self) {
+        let stood = self.stopped.take().map(|stopped| stopped.elapsed()).unwrap_or_default();
+        self.since = Some(self.since.map_or_else(Instant::now, |since| since + stood));
+    }
+
+    pub fn stop(&mut self) {
+        self.stopped.get_or_insert_with(Instant::now);
+    }
+
     /// What is owed beyond `charged`: for whole seconds or, at the end, for each that has begun.
     pub fn owed(&self, charged: Usage, is_last: bool) -> Option<Usage> {
-        let seconds = self.since?.elapsed().as_secs() + u64::from(is_last);
+        let ran = self.stopped.unwrap_or_else(Instant::now) - self.since?;
+        let seconds = ran.as_secs() + u64::from(is_last);
         (seconds > charged.compute_seconds).then(|| Usage {
             compute_seconds: seconds - charged.compute_seconds,
             compute_cost: self.per_minute.scaled(seconds, 60).saturating_sub(charged.compute_cost),
@@ -124,11 +140,21 @@ mod tests {
     }
 
     #[test]
+    fn the_time_for_which_a_clock_stood_is_free() {
+        let ago = |seconds| Instant::now().checked_sub(Duration::from_secs(seconds));
+        let mut clock = Clock { since: ago(3), stopped: ago(2), ..Clock::default() };
+        let seconds = |clock: Clock| clock.owed(Usage::default(), false).unwrap().compute_seconds;
+        assert_eq!(seconds(clock), 1);
+        clock.start();
+        assert_eq!(seconds(clock), 1);
+    }
+
+    #[test]
     fn seconds_that_are_charged_one_by_one_add_up_to_the_minutes_price() {
         let (per_minute, mut charged) = ("0.002".parse().unwrap(), Usage::default());
         for seconds in 1..=60 {
-            let clock =
-                Clock { per_minute, since: Some(Instant::now() - Duration::from_secs(seconds)) };
+            let since = Some(Instant::now() - Duration::from_secs(seconds));
+            let clock = Clock { since, ..Clock::new(per_minute) };
             charged += clock.owed(charged, false).unwrap_or_default();
         }
         assert_eq!((charged.compute_seconds, charged.compute_cost), (60, per_minute));

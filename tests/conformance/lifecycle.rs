@@ -3,7 +3,9 @@
 use std::fs;
 use std::time::{Duration, SystemTime};
 
-use caged::{Engine, Error, EventKind, Isolation, Repo, SandboxBuilder, SessionStatus, Source};
+use caged::{
+    Engine, Error, EventKind, Isolation, Repo, SandboxBuilder, SandboxState, SessionStatus, Source,
+};
 use tokio::io::AsyncReadExt;
 
 use crate::fixture::{Fixture, Host, read_until, sh};
@@ -100,6 +102,41 @@ pub async fn a_full_record_ends_the_sandbox(isolation: Isolation) {
     assert!(error.to_string().contains("limit of 1 MiB"), "{error}");
     assert_eq!(sandbox.first_error().await.data["code"], "record_full");
     assert_eq!(sandbox.destroy().await.unwrap().status(), SessionStatus::Failed);
+}
+
+pub async fn an_unwritable_record_pauses_the_sandbox_and_loses_nothing(isolation: Isolation) {
+    let sandbox = Fixture::new(isolation).await;
+    // It goes on until it sees a gap in time, and then says how many files it made.
+    let worker = "mkfifo never; echo up; for ((n = 1, last = SECONDS; SECONDS - last < 4; n++)); do
+        last=$SECONDS; : > made-$n; read -t 0.1 <> never; done; echo $((n - 1)) made";
+    let mut worker = sandbox.command("bash").args(["-c", worker]).spawn().await.unwrap();
+    read_until(&mut worker, "up\n").await;
+
+    let database = rusqlite::Connection::open(sandbox.host.home.join("caged.db")).unwrap();
+    let full =
+        "CREATE TRIGGER no_events BEFORE INSERT ON events BEGIN SELECT raise(ABORT, 'full'); END;
+        CREATE TRIGGER no_states BEFORE UPDATE ON sandboxes BEGIN SELECT raise(ABORT, 'full'); END";
+    database.execute_batch(full).unwrap();
+    while sandbox.host.engine.sandboxes().await.unwrap()[0].state != SandboxState::Paused {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    let refusal = sandbox.shell("true").output().await.unwrap_err().to_string();
+    assert!(refusal.contains("paused (cannot use the record: full;"), "{refusal}");
+    assert!(matches!(sandbox.wake().await, Err(Error::Record(_))));
+    let used = sandbox.info().usage;
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    assert_eq!(sandbox.info().usage, used);
+
+    database.execute_batch("DROP TRIGGER no_states; DROP TRIGGER no_events").unwrap();
+    let made = read_until(&mut worker, " made\n").await;
+    assert!(worker.wait().await.unwrap().success());
+    assert_eq!(sandbox.first_error().await.data["code"], "record_unwritable");
+    let files = crate::fixture::Record(sandbox.record().await).files();
+    let recorded = files.iter().filter(|line| line.contains("create /workspace/made-")).count();
+    assert_eq!(format!("{recorded} made\n"), made);
+    let receipt = sandbox.destroy().await.unwrap();
+    assert_eq!(receipt.status(), SessionStatus::Completed);
+    sandbox.host.engine.verify_receipt(&receipt).await.unwrap();
 }
 
 /// Sends a signal to the agent of a container that this test started.

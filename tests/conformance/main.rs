@@ -76,6 +76,7 @@ suite! {
         lifecycle::destroy_frees_the_disk_and_keeps_the_record,
         lifecycle::sandboxes_share_nothing_and_recovery_spares_them,
         lifecycle::a_full_record_ends_the_sandbox,
+        lifecycle::an_unwritable_record_pauses_the_sandbox_and_loses_nothing,
         persistence::a_file_written_just_before_a_stop_is_whole_after_it,
         persistence::another_engine_takes_over_what_a_dropped_handle_left,
         persistence::silent_work_is_not_idleness_and_use_ends_a_sleep,

@@ -50,6 +50,13 @@ pub fn build_tests() -> Result<Vec<Executable>> {
     Ok(built)
 }
 
+/// Builds tests that are declared as a benchmark, so that `cargo test` leaves them out.
+pub fn build_long_test(name: &str) -> Result<PathBuf> {
+    let built = build(&["--workspace", "--bench", name])?;
+    let test = built.into_iter().find(|executable| executable.name == name);
+    Ok(test.with_context(|| format!("Cargo built no test called {name}"))?.path)
+}
+
 fn build(arguments: &[&str]) -> Result<Vec<Executable>> {
     let mut cargo = command();
     cargo.args(["build", "--quiet", "--message-format=json-render-diagnostics"]).args(arguments);

@@ -6,20 +6,26 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
-const REQUIREMENTS: &str = "tests/sdk/requirements.txt";
+pub fn install_published() -> Result<PathBuf> {
+    pip_install("tests/sdk/requirements.txt", "python-sdk")
+}
+
+pub fn install_fuzzer() -> Result<PathBuf> {
+    pip_install("control/cli/benches/soak/requirements.txt", "python-fuzzer")
+}
 
 /// Returns the folder for `PYTHONPATH`. It lies beside this program, and so goes with a clean.
-pub fn install_published() -> Result<PathBuf> {
-    let wanted = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(REQUIREMENTS);
-    let folder = env::current_exe()?.with_file_name("python-sdk");
+fn pip_install(requirements: &str, folder: &str) -> Result<PathBuf> {
+    let wanted = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(requirements);
+    let folder = env::current_exe()?.with_file_name(folder);
     let installed = folder.join("requirements.txt");
     if fs::read(&installed).ok() != Some(fs::read(&wanted)?) {
-        eprintln!("Installing {REQUIREMENTS}");
+        eprintln!("Installing {requirements}");
         let mut pip = Command::new("python3");
         pip.args(["-m", "pip", "install", "--quiet", "--upgrade", "--target"]).arg(&folder);
         let status =
             pip.arg("--requirement").arg(&wanted).status().context("cannot run python3")?;
-        ensure!(status.success(), "pip cannot install {REQUIREMENTS}");
+        ensure!(status.success(), "pip cannot install {requirements}");
         fs::copy(wanted, installed)?;
     }
     Ok(folder)

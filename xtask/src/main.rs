@@ -6,6 +6,7 @@ mod cargo;
 mod clients;
 mod lab;
 mod packages;
+mod soak;
 mod test;
 
 use std::collections::VecDeque;
@@ -26,6 +27,7 @@ Usage: cargo xtask COMMAND
   caged ARGS...                     Build and run `caged`
   lab [LAB OPTIONS] -- CMD...       Run CMD on an emulated host that has KVM, with `caged` on PATH
   test [--vm] [--lab] [-- ARGS...]  Run the tests; --vm adds those that need KVM
+  soak [--vm] [-- NAME...]          Crash the server, and load it; --vm with microVMs instead
   agents [--isolation vm] [NAME...] Run real coding agents against a scripted model
   bench [--lab] [LAB OPTIONS] [-- ARGS...]
                                     Run the benchmark
@@ -42,6 +44,7 @@ fn main() -> ExitCode {
         "caged" => caged(&arguments),
         "lab" => lab(arguments),
         "test" => test::run(arguments),
+        "soak" => soak::run(arguments),
         "agents" => agents::run(arguments),
         "bench" => bench(arguments),
         "help" | "--help" | "-h" => {

@@ -1,5 +1,7 @@
 //! The commands. Each one's own flags are beside its code.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 
@@ -134,6 +136,11 @@ pub enum ClientCommand {
     Keys(KeysCommand),
     /// Print a script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command
+    Manual {
+        /// Where to, such as /usr/local/share/man/man1
+        folder: PathBuf,
+    },
     /// Print this command's version, and that of the server if it runs
     Version,
 }

@@ -30,10 +30,11 @@ mod text;
 mod workforce;
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use caged_api::Health;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
@@ -127,6 +128,7 @@ async fn dispatch(command: ClientCommand, out: &mut impl Write) -> Result<ExitCo
         Logout => login::logout()?,
         Keys(command) => keys::keys(&client().await?, command, out).await?,
         Completions { shell } => completions(shell, out)?,
+        Manual { folder } => manual(&folder)?,
         Version => version(out).await?,
     }
     Ok(ExitCode::SUCCESS)
@@ -155,6 +157,12 @@ fn completions(shell: clap_complete::Shell, out: &mut impl Write) -> io::Result<
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "caged", &mut script);
     out.write_all(&script)
+}
+
+fn manual(folder: &Path) -> Result<()> {
+    let write = |()| clap_mangen::generate_to(Cli::command(), folder);
+    let written = std::fs::create_dir_all(folder).and_then(write);
+    written.with_context(|| format!("cannot write man pages in {}", folder.display()))
 }
 
 async fn version(out: &mut impl Write) -> Result<()> {

@@ -12,6 +12,7 @@
 //! The asynchronous calls need a Tokio runtime with I/O and time enabled.
 
 mod approval;
+mod backup;
 mod config;
 mod cost;
 mod doctor;

@@ -19,8 +19,9 @@ pub const OWN: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 2);
 pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
 
 const MARKER: &str = "CAGED_IN_NETNS";
-const KEPT: [&str; 7] = [
+const KEPT: [&str; 8] = [
     "CAGED_CACHE",
+    "CAGED_TEST_FUZZER",
     "CAGED_TEST_KERNEL",
     "CAGED_TEST_SDK",
     "HOME",

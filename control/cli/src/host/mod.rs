@@ -1,6 +1,7 @@
 //! What needs the engine, and so Linux. The rest of the command is a client.
 
 mod accounts;
+mod backup;
 mod demo;
 mod detach;
 mod doctor;
@@ -28,6 +29,16 @@ pub enum HostCommand {
     /// Manage this machine's accounts, members, plans and keys
     #[command(subcommand)]
     Accounts(accounts::AccountsCommand),
+    /// Copy this machine's record, accounts, keys and snapshots, also while its server runs
+    Backup {
+        /// A new or empty folder
+        folder: PathBuf,
+    },
+    /// Fill a new state folder from a backup
+    Restore {
+        /// What `caged backup` wrote
+        folder: PathBuf,
+    },
     /// Check what this host needs, and say how to mend it
     Doctor {
         /// Print a JSON array
@@ -57,6 +68,10 @@ pub fn dispatch(command: HostCommand, out: &mut impl Write) -> Result<ExitCode> 
         HostCommand::Accounts(command) => {
             accounts::accounts(command, out).map(|()| ExitCode::SUCCESS)
         }
+        HostCommand::Backup { folder } => {
+            crate::block_on(backup::backup(&folder)).map(|()| ExitCode::SUCCESS)
+        }
+        HostCommand::Restore { folder } => backup::restore(&folder).map(|()| ExitCode::SUCCESS),
         HostCommand::Doctor { json } => {
             crate::block_on(doctor::doctor(&Engine::open()?, json, out))
         }

@@ -124,10 +124,15 @@ impl Purse {
         Ok(self.budget().into_iter().chain(monthly).collect())
     }
 
+    /// Has waiting calls look again.
+    pub fn ease(&self) {
+        self.pool.eased.notify_waiters();
+    }
+
     /// Takes the operator's caps as they are now, and has waiting calls look again. It blocks.
     pub fn refresh(&self, caps: Caps) -> Result<()> {
         *lock(&self.caps) = caps;
-        self.pool.eased.notify_waiters();
+        self.ease();
         // What is shown and signed must be what holds.
         let stated = self.ledger.info.borrow().budget;
         let Some(lowered) = self.budget().filter(|it| stated != Some(it.amount)) else {
@@ -219,6 +224,6 @@ impl Drop for Reservation {
             *lock(held) -= u128::from(worst.picos());
         }
         purse.changed.notify_one();
-        purse.pool.eased.notify_waiters();
+        purse.ease();
     }
 }

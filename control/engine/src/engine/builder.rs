@@ -1,11 +1,12 @@
 //! The settings of an engine.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use caged_images::Cache;
 
 use super::{Engine, State};
+use crate::backup;
 use crate::error::{Error, OnPath, Result};
 use crate::home::{self, Home};
 use crate::operator::Options;
@@ -63,11 +64,25 @@ impl EngineBuilder {
 
     /// Opens the state folder, creating it if need be, and cleans up after processes that died.
     pub fn open(self) -> Result<Engine> {
-        let unset = |name| Error::Invalid(format!("there is no home folder; set {name}"));
-        let home = self.home.or_else(home::default_path).ok_or_else(|| unset("CAGED_HOME"))?;
+        let home = self.home_path()?;
         let cache = self.cache.or_else(caged_images::default_cache_dir);
         let cache = cache.ok_or_else(|| unset("CAGED_CACHE"))?;
         let cache = Cache::new(std::path::absolute(&cache).on("use the cache", &cache)?);
         Ok(Engine::new(Arc::new(State::open(Home::open(&home)?, cache, self.network)?)))
     }
+
+    /// Fills the state folder, which must be new or empty, from what [`Engine::back_up`] wrote. Then
+    /// opens it.
+    pub fn restore(self, backup: impl AsRef<Path>) -> Result<Engine> {
+        backup::restore(backup.as_ref(), &self.home_path()?)?;
+        self.open()
+    }
+
+    fn home_path(&self) -> Result<PathBuf> {
+        self.home.clone().or_else(home::default_path).ok_or_else(|| unset("CAGED_HOME"))
+    }
+}
+
+fn unset(variable: &str) -> Error {
+    Error::Invalid(format!("there is no home folder; set {variable}"))
 }

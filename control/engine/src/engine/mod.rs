@@ -13,18 +13,19 @@ mod spending;
 mod state;
 
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 pub use self::builder::EngineBuilder;
 pub use self::fetch::{Fetch, Fetched};
 pub use self::images::ImageInfo;
 pub(crate) use self::state::{Reservation, State};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::network::Shield;
 use crate::progress::{Progress, Reporter};
 use crate::record::{Scope, Store};
 use crate::util::blocking;
-use crate::{Check, Sandbox, SandboxBuilder, SandboxInfo, doctor};
+use crate::{Check, Sandbox, SandboxBuilder, SandboxInfo, backup, doctor};
 
 /// Makes sandboxes, and reads their records. Clones share one state folder, and so may any number
 /// of processes.
@@ -111,7 +112,7 @@ impl Engine {
     }
 
     /// The state folder.
-    pub fn home(&self) -> &std::path::Path {
+    pub fn home(&self) -> &Path {
         self.state.home.path()
     }
 
@@ -155,6 +156,20 @@ impl Engine {
     /// Checks what this host needs for each isolation.
     pub async fn doctor(&self) -> Result<Vec<Check>> {
         self.with_state(|state, _| doctor::examine(state)).await
+    }
+
+    /// Copies the state folder into a new or empty `folder`, while sandboxes and other processes go
+    /// on. That has every account's record, keys and snapshots, but no sandbox's own disk.
+    /// [`EngineBuilder::restore`] is the way back.
+    pub async fn back_up(&self, folder: impl AsRef<Path>) -> Result<()> {
+        if !self.owns_host() {
+            return Err(Error::Forbidden("only the host's owner may back it up".into()));
+        }
+        let folder = folder.as_ref().to_owned();
+        self.with_state(move |state, _| {
+            backup::save(state.home.path(), &state.record.store, &folder)
+        })
+        .await
     }
 
     async fn list(

@@ -157,7 +157,7 @@ impl State {
     /// Stored totals lag by some seconds of running time, which only the sandbox's owner knows.
     pub(super) fn up_to_date(&self, stored: SandboxInfo) -> SandboxInfo {
         match self.handle(&stored.id) {
-            Some(sandbox) => sandbox.with_standing(stored),
+            Some(sandbox) => sandbox.bring_up_to_date(stored),
             None => stored,
         }
     }

@@ -25,6 +25,9 @@ const MAX_REASON_CHARS: usize = 500;
 /// Each store signs a receipt and commits, which would cost more than the work that it records.
 const STORE_INTERVAL: Duration = Duration::from_millis(25);
 
+/// How long after a store that failed the next is tried.
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
 /// Why a guest is given up on.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -74,6 +77,8 @@ pub struct Driver {
     wakeups: Vec<Wakeup>,
     /// Whether all that has just arrived is observations, which nobody waits for.
     may_gather: bool,
+    /// Why the latest store failed.
+    store_trouble: watch::Sender<Option<String>>,
     count_oom_kills: OomCounter,
     oom_kills: u64,
 }
@@ -88,8 +93,23 @@ impl Driver {
     ) -> Self {
         let observer = Observer::new(Arc::clone(log), Arc::clone(changes), watch);
         let (link, log) = (Arc::clone(link), Arc::clone(log));
-        let (wakeups, may_gather, oom_kills) = Default::default();
-        Self { link, log, observer, watch, wakeups, may_gather, count_oom_kills, oom_kills }
+        Self {
+            link,
+            log,
+            observer,
+            watch,
+            wakeups: Vec::new(),
+            may_gather: false,
+            store_trouble: watch::Sender::new(None),
+            count_oom_kills,
+            oom_kills: 0,
+        }
+    }
+
+    /// Changes at each store that fails, and at the first that succeeds after that. The guest must
+    /// not run in between.
+    pub fn store_trouble(&self) -> watch::Receiver<Option<String>> {
+        self.store_trouble.subscribe()
     }
 
     /// Runs until the agent says that everything has stopped. It is safe to cancel.
@@ -129,14 +149,13 @@ impl Driver {
                     false
                 }
             };
-            is_store_due = self.may_gather && Instant::now() < next_store;
-            if is_store_due {
-                continue;
+            let may_wait = self.may_gather || self.store_trouble.borrow().is_some() && !stopped;
+            is_store_due = may_wait && Instant::now() < next_store;
+            if !is_store_due {
+                // While this waits, so does the guest: little queues up on the host.
+                let interval = self.store().await;
+                next_store = Instant::now() + interval;
             }
-            // While this waits, so does the guest: little queues up on the host.
-            self.log.store().await.map_err(Failure::Record)?;
-            next_store = Instant::now() + STORE_INTERVAL;
-            self.wakeups.drain(..).for_each(Wakeup::deliver);
             if self.log.bytes() > u64::from(self.watch.record_mib) << 20 {
                 return Err(Failure::RecordFull(self.watch.record_mib));
             }
@@ -144,6 +163,17 @@ impl Driver {
                 return Ok(());
             }
         }
+    }
+
+    /// Tells nobody of an event that is not stored. Returns how soon to store again.
+    async fn store(&mut self) -> Duration {
+        if let Err(error) = self.log.store().await {
+            self.store_trouble.send_replace(Some(error.to_string()));
+            return RETRY_INTERVAL;
+        }
+        self.store_trouble.send_if_modified(|trouble| trouble.take().is_some());
+        self.wakeups.drain(..).for_each(Wakeup::deliver);
+        STORE_INTERVAL
     }
 
     /// Records what is left. Unless the guest `is_saved`, each command whose end was not reported ends

@@ -170,6 +170,8 @@ pub enum Fault {
     RecordingLoss,
     /// The session's events reached their limit.
     RecordFull,
+    /// The sandbox was paused while its events could not be stored.
+    RecordUnwritable,
     /// The network stack, or its capture, stopped.
     NetworkFailed,
     /// The sandbox's process died.

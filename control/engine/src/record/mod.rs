@@ -46,6 +46,9 @@ use crate::secrets::Cipher;
 /// The reference that means the newest sandbox, or session.
 pub(crate) const LAST: &str = "last";
 
+/// The database, in the state folder.
+pub(crate) const RECORD_FILE: &str = "caged.db";
+
 /// How many events are read at a time.
 const PAGE: u32 = 256;
 
@@ -62,7 +65,7 @@ impl Record {
         // One process at a time creates the keys and migrates the database.
         let lock = File::open(home).on("open", home)?;
         lock.lock().on("lock", home)?;
-        let (store, key) = (Store::open(&home.join("caged.db"))?, Key::open(home)?);
+        let (store, key) = (Store::open(&home.join(RECORD_FILE))?, Key::open(home)?);
         Ok(Self { store, cipher: Cipher::open(home)?, key, changes: broadcast::Sender::new(256) })
     }
 

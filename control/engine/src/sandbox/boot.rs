@@ -219,6 +219,7 @@ fn launch(sandbox: &Sandbox, boot: Boot, socket: UnixStream, link: Arc<Link>) ->
         operator,
         setup_hosts: Vec::new(),
         is_cut: false,
+        is_stalled: false,
         is_saved: false,
         memory: Some(memory),
         _image: held,

@@ -161,7 +161,7 @@ pub async fn guard(shared: Weak<Shared>, run: Arc<Run>) -> Option<()> {
             if let Some(Ok(caps)) = is_due.then(|| caps_for(&state, &info)) {
                 let _ = watched.warden.purse.refresh(caps);
             }
-            // Where the record fails, the guest's driver ends it.
+            // Where the record fails, the guest's driver has it paused.
             let _ = watched.log.store_running_time();
             watched.warden.purse.review()
         });

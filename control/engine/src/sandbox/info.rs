@@ -1,6 +1,7 @@
 //! What is known of a sandbox, in memory and in the record.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
@@ -204,11 +205,18 @@ pub struct Ledger {
     pub folder: SandboxFolder,
     pub info: watch::Sender<SandboxInfo>,
     changing: Mutex<()>,
+    is_stored: AtomicBool,
 }
 
 impl Ledger {
     pub fn new(record: Arc<Record>, folder: SandboxFolder, info: SandboxInfo) -> Self {
-        Self { record, folder, info: watch::Sender::new(info), changing: Mutex::new(()) }
+        let (info, is_stored) = (watch::Sender::new(info), AtomicBool::new(true));
+        Self { record, folder, info, changing: Mutex::new(()), is_stored }
+    }
+
+    /// Whether the record has its latest change.
+    pub fn is_stored(&self) -> bool {
+        self.is_stored.load(Ordering::Relaxed)
     }
 
     /// The change holds in memory even if it cannot be stored, since it has happened.
@@ -218,6 +226,7 @@ impl Ledger {
         change(&mut info);
         let saved = self.record.save_sandbox(&info);
         self.info.send_replace(info);
+        self.is_stored.store(saved.is_ok(), Ordering::Relaxed);
         saved
     }
 

@@ -24,6 +24,7 @@ mod run;
 mod saving;
 mod setup;
 mod spec;
+mod stall;
 mod states;
 mod terminal;
 mod tools;
@@ -180,7 +181,12 @@ impl Sandbox {
         self.0.ledger.info.borrow().account == account
     }
 
-    pub(crate) fn with_standing(&self, info: SandboxInfo) -> SandboxInfo {
+    /// What has changed since `stored` was, and could not be stored or is not yet.
+    pub(crate) fn bring_up_to_date(&self, stored: SandboxInfo) -> SandboxInfo {
+        if self.0.ledger.is_stored() { self.with_standing(stored) } else { self.info() }
+    }
+
+    fn with_standing(&self, info: SandboxInfo) -> SandboxInfo {
         let Some(run) = self.latest_run() else { return info };
         let Standing { usage, trust_score, trust_lowest } = run.log.standing();
         SandboxInfo { usage, trust_score, trust_lowest, ..info }
@@ -188,7 +194,9 @@ impl Sandbox {
 
     /// It blocks.
     pub(crate) fn store_running_time(&self) -> Result<()> {
-        self.latest_run().map_or(Ok(()), |run| run.log.store_running_time())
+        // A paused one's clock stands, and its record may be the reason.
+        let run = self.latest_run().filter(|run| !run.is_paused());
+        run.map_or(Ok(()), |run| run.log.store_running_time())
     }
 
     /// Gives its guest's proxy its secrets as they are stored now. It blocks.

@@ -48,6 +48,8 @@ pub struct Resources {
     pub is_cut: bool,
     /// Whether it was saved for its next boot, whose parts no further save may touch.
     pub is_saved: bool,
+    /// Whether it is paused because its record cannot be written.
+    pub is_stalled: bool,
     /// `None` while its memory is on the disk.
     pub memory: Option<Reservation>,
     /// Keeps its image from being pruned.
@@ -198,8 +200,10 @@ impl Run {
             tokio::time::sleep(patience).await;
             Err(Failure::Unresponsive(patience))
         };
+        let trouble = driver.store_trouble();
         let outcome = tokio::select! {
             outcome = driver.run(&mut reports, self.paused.subscribe()) => outcome,
+            failure = self.mind_record(trouble) => Err(failure),
             outcome = shutdown => outcome,
             outcome = give_up => outcome,
             never = self.keep_contents() => match never {},
@@ -281,9 +285,16 @@ impl Run {
             let _ = tokio::time::timeout(patience, save).await;
         }
         self.change(move |run, resources| {
-            resources.machine.pause()?;
+            if !resources.is_stalled {
+                resources.machine.pause()?;
+            }
             run.link.flush_screens();
-            run.log.suspend(reason.clone()).inspect_err(|_| drop(resources.machine.resume()))?;
+            run.log.suspend(reason.clone()).inspect_err(|_| {
+                if !resources.is_stalled {
+                    let _ = resources.machine.resume();
+                }
+            })?;
+            resources.is_stalled = false;
             run.paused.send_replace(true);
             run.ledger.update(|info| {
                 info.enter(SandboxState::Paused, reason);
@@ -302,14 +313,20 @@ impl Run {
             // First, so that nothing runs unrecorded.
             run.log.reopen();
             run.log.store_blocking()?;
-            resources.machine.resume()?;
+            run.resume(resources)?;
             resources.memory = resources.memory.take().or(memory);
-            run.log.start_clock();
-            run.paused.send_replace(false);
-            run.link.touch();
             run.ledger.update(|info| info.enter(SandboxState::Running, None))
         })
         .await
+    }
+
+    pub(super) fn resume(&self, resources: &mut Resources) -> Result<()> {
+        resources.machine.resume()?;
+        resources.is_stalled = false;
+        self.log.start_clock();
+        self.paused.send_replace(false);
+        self.link.touch();
+        Ok(())
     }
 
     /// Has the sandbox count, and be charged, as running: unless the guest has ended meanwhile.

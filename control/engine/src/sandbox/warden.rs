@@ -72,7 +72,7 @@ impl Ticket for Leave {
         let (duration, keep_prompt) = (since.elapsed(), warden.keep_prompts);
         warden.log.push_call(Finished { call, host, latency, duration, keep_prompt });
         // The account's other sandboxes see the charge only once it is stored. If that fails, so
-        // does the guest's own next store, which ends it.
+        // does the guest's own next store, which pauses it.
         warden.runtime.clone().spawn_blocking(move || {
             let _ = (warden.purse.review(), warden.log.store_blocking());
             drop(reservation);

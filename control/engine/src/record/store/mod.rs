@@ -14,6 +14,7 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use rusqlite::backup::{Backup, StepResult};
 use rusqlite::{Connection, Params, Row};
 
 pub use self::events::{Blob, EventRow};
@@ -77,6 +78,22 @@ impl Store {
             .and_then(|()| migrate(&mut connection, version))
             .map_err(named)?;
         Ok(Self(Mutex::new(connection)))
+    }
+
+    /// Copies any database as it is at one instant, while others go on writing it.
+    pub fn copy(from: &Path, to: &Path) -> Result<()> {
+        let copy = || {
+            let (source, mut target) = (Connection::open(from)?, Connection::open(to)?);
+            source.busy_timeout(BUSY_TIMEOUT)?;
+            // In one step, because a write between two would have it start again.
+            Backup::new(&source, &mut target)?.step(-1)
+        };
+        let problem = match copy() {
+            Ok(StepResult::Done) => return Ok(()),
+            Ok(_) => "it is locked; try again".into(),
+            Err(error) => error.to_string(),
+        };
+        Err(Error::record(format!("cannot copy {}: {problem}", from.display())))
     }
 
     /// Returns how many rows changed.

@@ -110,6 +110,10 @@ impl Store {
         self.select_snapshots("is_automatic AND session_id NOT IN (SELECT id FROM sessions)", [])
     }
 
+    pub fn snapshot_ids(&self) -> Result<Vec<String>> {
+        self.select("SELECT id FROM snapshots", [], |row| row.get(0))
+    }
+
     pub fn images_of_snapshots(&self) -> Result<HashSet<String>> {
         let sql = "SELECT DISTINCT info ->> 'image' AS image FROM snapshots WHERE image NOTNULL";
         Ok(self.select(sql, [], |row| row.get(0))?.into_iter().collect())

@@ -23,6 +23,7 @@ mod remote;
 mod run;
 mod secrets;
 mod snapshots;
+mod stored;
 mod terminal;
 mod user;
 mod workforce;

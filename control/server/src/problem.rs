@@ -98,7 +98,7 @@ impl From<caged::Error> for Refusal {
             Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
             Capacity(_) => (StatusCode::SERVICE_UNAVAILABLE, "capacity"),
             Unreachable(_) => (StatusCode::BAD_GATEWAY, "unreachable"),
-            Unsupported(_) => (StatusCode::NOT_IMPLEMENTED, "unsupported"),
+            Unsupported(_) => (StatusCode::UNPROCESSABLE_ENTITY, "unsupported"),
             _ => return Self::internal(&error),
         };
         let detail = error.to_string();

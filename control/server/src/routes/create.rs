@@ -96,7 +96,7 @@ pub async fn starting_point(
 ) -> Result<SandboxBuilder> {
     if given(request.harness_id.as_deref()).is_some() {
         let why = "harness_id is not supported, as a harness belongs to a persona; give persona_id";
-        return Err(Refusal::unsupported(why));
+        return Err(Refusal::invalid(why));
     }
     check_allowed(caller, request).await?;
     let engine = caller.engine.with_progress(updates.reporter());

@@ -27,7 +27,7 @@ fn body_for(route: &str) -> Value {
 }
 
 /// Each route that needs a key, from the server's own document, and whether it is a socket.
-async fn guarded_routes(client: &Client) -> Vec<(String, bool)> {
+pub async fn guarded_routes(client: &Client) -> Vec<(String, bool)> {
     let mut routes = Vec::new();
     for (path, methods) in client.get("openapi.json").await["paths"].as_object().unwrap() {
         let guarded =
@@ -40,7 +40,7 @@ async fn guarded_routes(client: &Client) -> Vec<(String, bool)> {
     routes
 }
 
-async fn status(client: &Client, route: &(String, bool), id: &str) -> u16 {
+pub async fn status(client: &Client, route: &(String, bool), id: &str) -> u16 {
     let line = route.0.replace("{id}", id).replace("{port}", "80").replace("{hash}", "0");
     let line = line.replace("{sequence}", "1").replace("{name}", "X");
     let line = line.replace("{run}", "last").replace("{key}", "k").replace("{version}", "1");

@@ -23,4 +23,5 @@ mod secrets;
 mod settings;
 mod snapshots;
 mod sockets;
+mod strangers;
 mod workforce;

@@ -22,7 +22,7 @@ async fn a_wrong_request_names_its_cause() {
         (json!({ "checkpoints": "all" }), 400, "off, files or memory"),
         (json!({ "files_only": true }), 400, "is for a snapshot"),
         (json!({ "persona_id": "p" }), 404, "there is no persona"),
-        (json!({ "harness_id": "h" }), 501, "harness_id is not supported"),
+        (json!({ "harness_id": "h" }), 400, "harness_id is not supported"),
         (json!({ "memory_mb": 2048 }), 503, "no room for 2048 MiB"),
     ] {
         host.client.refused("POST sandboxes", small(settings), status, words).await;

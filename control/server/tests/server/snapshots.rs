@@ -63,7 +63,7 @@ async fn a_snapshot_is_restored_started_from_and_hidden_from_others() {
     let fields = ["name", "description", "status", "trigger"].map(|field| &listed[0][field]);
     assert_eq!(fields, [name, "", "completed", "manual"]);
     let in_memory = json!({ "memory": true });
-    client.refused(&format!("POST {sandbox}/snapshots"), in_memory, 501, "files only").await;
+    client.refused(&format!("POST {sandbox}/snapshots"), in_memory, 422, "files only").await;
 
     let restore = format!("POST {snapshot}/restore");
     client.refused(&restore, Value::Null, 400, "target_sandbox_id").await;

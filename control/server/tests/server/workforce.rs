@@ -20,7 +20,7 @@ impl Client {
         self.ok("POST personas", settings).await
     }
 
-    async fn start_shift(&self, persona: &str, mut settings: Value) -> Value {
+    pub async fn start_shift(&self, persona: &str, mut settings: Value) -> Value {
         settings["sandbox"] =
             small(settings["sandbox"].as_object().cloned().unwrap_or_default().into());
         self.ok(&format!("POST personas/{persona}/shifts"), settings).await
@@ -34,7 +34,7 @@ impl Client {
     }
 }
 
-fn role(name: &str, mut more: Value) -> Value {
+pub fn role(name: &str, mut more: Value) -> Value {
     let usual = json!({ "name": name, "job_title": "Tester", "category": "engineering", "harness": { "command": HARNESS } });
     for (key, value) in usual.as_object().unwrap() {
         more.as_object_mut().unwrap().entry(key).or_insert(value.clone());

@@ -80,7 +80,8 @@ pub async fn cycles(count: usize) -> String {
     // A pooled connection or a helper thread may be there at one look and not at the other.
     assert!(last.threads <= first.threads + 2, "{report}");
     assert!(last.descriptors <= first.descriptors + 2, "{report}");
-    assert!(last.memory_kib <= first.memory_kib * 5 / 4, "{report}");
+    // The allocator's arenas take some 2,000 cycles to fill.
+    assert!(last.memory_kib <= held[2].memory_kib * 11 / 10, "{report}");
     report
 }
 

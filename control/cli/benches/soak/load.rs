@@ -10,7 +10,7 @@ use crate::leftovers;
 
 const AT_ONCE: usize = 2;
 
-/// Longer than the runtime keeps a thread that has nothing to do.
+/// Longer than the server keeps an idle thread, or memory that it has freed.
 const SETTLING: Duration = Duration::from_secs(12);
 
 /// What the server's process holds.
@@ -80,8 +80,7 @@ pub async fn cycles(count: usize) -> String {
     // A pooled connection or a helper thread may be there at one look and not at the other.
     assert!(last.threads <= first.threads + 2, "{report}");
     assert!(last.descriptors <= first.descriptors + 2, "{report}");
-    // The allocator's arenas take some 2,000 cycles to fill.
-    assert!(last.memory_kib <= held[2].memory_kib * 11 / 10, "{report}");
+    assert!(last.memory_kib <= first.memory_kib * 5 / 4, "{report}");
     report
 }
 

@@ -5,6 +5,8 @@ mod backup;
 mod demo;
 mod detach;
 mod doctor;
+#[cfg(target_env = "gnu")]
+mod heap;
 mod launch;
 mod serve;
 

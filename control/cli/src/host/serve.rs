@@ -54,6 +54,8 @@ pub fn serve(args: &ServeArgs) -> Result<()> {
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })
         .context("cannot raise the limit on open files")?;
     start_log(args.on_demand)?;
+    #[cfg(target_env = "gnu")]
+    super::heap::trim_from_now_on()?;
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let result = runtime.block_on(run(args));
     // An image may still be building, which is safe to interrupt.

@@ -20,6 +20,7 @@ use crate::notifier::{self, Notifier};
 use crate::observe::Metrics;
 use crate::previews::Previews;
 use crate::problem::{Refusal, Result};
+use crate::rate::Rates;
 use crate::revival::Revivals;
 use crate::routes::Login;
 use crate::settings::Settings;
@@ -46,6 +47,7 @@ pub struct App {
     pub logins: Tickets<Login>,
     pub browsers: Browsers,
     pub previews: Previews,
+    pub rates: Rates,
     pub metrics: Metrics,
     pub revivals: Revivals,
     pub transfers: Transfers,
@@ -84,6 +86,7 @@ impl App {
             logins: Tickets::new("", Duration::from_mins(10)),
             browsers: Browsers::default(),
             previews: Previews::default(),
+            rates: Rates::default(),
             metrics: Metrics::default(),
             revivals: Revivals::default(),
             transfers: Transfers::default(),

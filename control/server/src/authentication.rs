@@ -50,6 +50,9 @@ pub async fn authenticate(
             "the key is unknown, expired or revoked; get another with `caged login`",
         )
     })?;
+    if let Some(refusal) = caller.app.rates.refusal(&caller) {
+        return Ok(refusal);
+    }
     if !request.method().is_safe() && !HARMLESS.contains(&route.as_str()) {
         caller.check_writer()?;
     }

@@ -2,6 +2,7 @@
 
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::StatusCode;
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 
@@ -17,12 +18,19 @@ pub struct Path<T>(pub T);
 
 pub struct Query<T>(pub T);
 
+fn unreadable(status: StatusCode, why: String) -> Refusal {
+    let too_large = "the body is too large; the limit is 32 MiB, 1 MiB for a published agent, and \
+        4 KiB without a key";
+    let detail = if status == StatusCode::PAYLOAD_TOO_LARGE { too_large.into() } else { why };
+    Refusal::new(status, "invalid", detail)
+}
+
 impl<S: Sync + Send, T: DeserializeOwned> FromRequest<S> for Input<T> {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
         let bytes = Bytes::from_request(request, state).await;
-        let bytes = bytes.map_err(|why| Refusal::new(why.status(), "invalid", why.body_text()))?;
+        let bytes = bytes.map_err(|why| unreadable(why.status(), why.body_text()))?;
         let json = if bytes.trim_ascii().is_empty() { b"{}" } else { &bytes[..] };
         let read =
             serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json));
@@ -37,7 +45,7 @@ impl<S: Sync + Send> FromRequest<S> for Text {
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
         let text = String::from_request(request, state).await;
-        text.map(Self).map_err(|why| Refusal::new(why.status(), "invalid", why.body_text()))
+        text.map(Self).map_err(|why| unreadable(why.status(), why.body_text()))
     }
 }
 

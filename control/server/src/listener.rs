@@ -21,6 +21,7 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 use crate::Error;
+use crate::linger::Lingering;
 use crate::settings::Settings;
 
 /// How long a connection gets for its handshake, and for each request's header.
@@ -79,6 +80,7 @@ impl Listener {
             };
             // It fails only for a connection that is gone.
             let _ = stream.set_nodelay(true);
+            let stream = Lingering::new(stream);
             let (router, tls, activity) = (router.clone(), self.tls.clone(), self.activity.clone());
             connections.spawn(async move {
                 match tls {

@@ -36,6 +36,8 @@ pub struct Settings {
     pub preview_domain: Option<String>,
     /// Requests a minute for each shared link. Zero is no limit.
     pub preview_rate: Option<u32>,
+    /// The same for each account, at the API.
+    pub request_rate: Option<u32>,
     pub smtp: Option<Relay>,
 }
 

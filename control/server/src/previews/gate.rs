@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use argon2::{Argon2, PasswordHasher, PasswordVerifier};
 use axum::extract::Request;
@@ -19,13 +19,14 @@ use crate::accounts::Credential;
 use crate::app::App;
 use crate::caller::Caller;
 use crate::problem::{Refusal, Result};
+use crate::rate::Window;
 use crate::tickets::Tickets;
 
 /// The cookie that says who a browser is. The guest neither sees nor sets it.
 pub const COOKIE: &str = "caged_preview";
 
 const TICKET_QUERY: &str = "caged_ticket=";
-const WINDOW: Duration = Duration::from_mins(1);
+const TICKET_LIFETIME: Duration = Duration::from_mins(1);
 const DEFAULT_RATE: u32 = 100;
 const MAX_PASSWORD: usize = 1024;
 const MAX_OWNER_BROWSERS: usize = 32;
@@ -57,15 +58,14 @@ struct Gate {
     password: Option<Fingerprint>,
     /// Replaced with the password, which closes the sockets that the old one let in.
     epoch: watch::Sender<()>,
-    window: Instant,
-    requests: u32,
+    window: Window,
 }
 
 impl Default for Previews {
     fn default() -> Self {
         Self {
             gates: Mutex::default(),
-            tickets: Tickets::new("", WINDOW),
+            tickets: Tickets::new("", TICKET_LIFETIME),
             hashing: Semaphore::new(2),
         }
     }
@@ -82,8 +82,7 @@ impl Previews {
             guest_cookie: new_secret(""),
             password: None,
             epoch: watch::Sender::new(()),
-            window: Instant::now(),
-            requests: 0,
+            window: Window::default(),
         }))
     }
 
@@ -93,17 +92,6 @@ impl Previews {
     ) -> Result<T> {
         let _turn = self.hashing.acquire().await;
         tokio::task::spawn_blocking(hash).await.map_err(|error| Refusal::internal(&error))
-    }
-}
-
-impl Gate {
-    /// Counts a request. Returns how long to wait, if it is one too many.
-    fn count(&mut self, rate: u32) -> Option<Duration> {
-        if self.window.elapsed() >= WINDOW {
-            (self.window, self.requests) = (Instant::now(), 0);
-        }
-        self.requests = self.requests.saturating_add(1);
-        (self.requests > rate).then(|| WINDOW.saturating_sub(self.window.elapsed()))
     }
 }
 
@@ -157,11 +145,11 @@ pub async fn admit(
             .iter()
             .any(|(cookie, by)| cookies.contains(cookie) && app.accounts.holds(by));
         let is_guest = cookies.contains(&fingerprint(&gate.guest_cookie));
-        (is_owner || is_guest, if is_owner || rate == 0 { None } else { gate.count(rate) })
+        (is_owner || is_guest, if is_owner { None } else { gate.window.count(rate) })
     });
     if let Some(wait) = wait {
         let why = "this shared link has had its requests for the minute";
-        let retry = [(header::RETRY_AFTER, wait.as_secs() + 1)];
+        let retry = [(header::RETRY_AFTER, wait)];
         return Err((retry, notice(StatusCode::TOO_MANY_REQUESTS, why)).into_response());
     }
     let Some(hash) = hash.filter(|_| !is_known) else {

@@ -11,6 +11,7 @@ mod budget;
 mod delivery;
 mod export;
 mod fixture;
+mod limits;
 mod mcp;
 mod pipelines;
 mod plans;

@@ -12,6 +12,10 @@ pub fn open() -> Result<Cache> {
     Ok(Cache::new(path::absolute(dir)?))
 }
 
+pub fn kernel(cache: &Cache) -> Result<PathBuf> {
+    Ok(cache.build_kernel(None, &reporter())?)
+}
+
 pub fn template(cache: &Cache) -> Result<Image> {
     Ok(cache.template("minimal", &reporter())?)
 }
@@ -50,7 +54,7 @@ pub struct Guest {
 impl Guest {
     pub fn prepare() -> Result<Self> {
         let cache = open()?;
-        Ok(Self { image: template(&cache)?, kernel: cache.build_kernel(None, &reporter())?, cache })
+        Ok(Self { image: template(&cache)?, kernel: kernel(&cache)?, cache })
     }
 
     pub fn variables(&self) -> [(&'static str, &Path); 3] {

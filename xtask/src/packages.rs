@@ -15,7 +15,16 @@ pub fn for_compiling() -> Packages {
 }
 
 pub fn for_microvms() -> Packages {
-    [caged_images::missing_kernel_tools(), caged_images::missing_disk_tools()].concat()
+    caged_images::missing_kernel_tools()
+}
+
+pub fn for_releases() -> Packages {
+    missing(&[("binutils", "strip"), ("zstd", "zstd")])
+}
+
+/// libFuzzer is C++, and each target runs in namespaces of its own.
+pub fn for_fuzzing() -> Packages {
+    missing(&[("g++", "g++"), ("iproute2", "ip"), ("util-linux", "unshare")])
 }
 
 /// All that it takes to build Caged and fill its cache.
@@ -34,6 +43,7 @@ pub fn for_tests() -> Packages {
         ("cpio", "cpio"),
         ("curl", "curl"),
         ("docker-registry", "docker-registry"),
+        ("e2fsprogs", "e2fsck"),
         ("erofs-utils", "fsck.erofs"),
         ("openssl", "openssl"),
         ("python3-pip", "pip3"),

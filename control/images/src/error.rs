@@ -116,12 +116,6 @@ pub enum Error {
 
     #[error("a disk of {bytes} bytes is not supported; choose from 1 to 50 GiB")]
     DiskSize { bytes: u64 },
-
-    #[error(
-        "cannot format {} ({reason}); check that its file system has free space",
-        path.display()
-    )]
-    Format { path: PathBuf, reason: String },
 }
 
 impl Error {

@@ -4,12 +4,16 @@
 //! that group when its input, a pipe from this process, closes. The *sweeper* reads a pipe from the
 //! guard, so it starts on the files only once the tools are dead. Neither is in the terminal's
 //! process group, so both outlive a Ctrl-C. A build that succeeds ends the same way.
+//!
+//! A host with no shell can pull images too. There, what a killed process leaves waits for the next build.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+
+const SHELL: &str = "/bin/sh";
 
 const GUARD: &str = "read -r _; kill -s KILL 0";
 
@@ -25,36 +29,45 @@ remove "$@"
 "#;
 
 pub(crate) struct Janitor {
-    guard: Child,
-    sweeper: Child,
+    /// The guard and the sweeper.
+    shells: Option<[Child; 2]>,
+    paths: Vec<PathBuf>,
 }
 
 impl Janitor {
     /// `paths` must be absolute. `lock` stays held until they are gone, whoever dies first.
     pub(crate) fn start(paths: &[&Path], lock: &File) -> io::Result<Self> {
+        let mut janitor = Self { shells: None, paths: paths.iter().map(PathBuf::from).collect() };
+        if !Path::new(SHELL).exists() {
+            return Ok(janitor);
+        }
         let (guard_alive, guard_output) = io::pipe()?;
         let sweeper =
             shell(SWEEPER).args(paths).stdin(guard_alive).stdout(lock.try_clone()?).spawn()?;
         let guard = shell(GUARD).stdin(Stdio::piped()).stdout(guard_output).spawn()?;
-        Ok(Self { guard, sweeper })
+        janitor.shells = Some([guard, sweeper]);
+        Ok(janitor)
     }
 
     /// Makes `tool`, and all that it starts, end with the build.
     pub(crate) fn adopt(&self, tool: &mut Command) {
-        tool.process_group(self.guard.id().cast_signed());
+        if let Some([guard, _]) = &self.shells {
+            tool.process_group(guard.id().cast_signed());
+        }
     }
 }
 
 impl Drop for Janitor {
     fn drop(&mut self) {
         // Waiting closes the guard's input first.
-        let _ = self.guard.wait();
-        let _ = self.sweeper.wait();
+        self.shells.iter_mut().flatten().for_each(|shell| drop(shell.wait()));
+        // Where there was a sweeper, nothing is left.
+        self.paths.iter().for_each(|path| drop(fs::remove_dir_all(path)));
     }
 }
 
 fn shell(script: &str) -> Command {
-    let mut shell = Command::new("/bin/sh");
+    let mut shell = Command::new(SHELL);
     shell.args(["-c", script, "caged-janitor"]);
     shell.current_dir("/").stderr(Stdio::null()).process_group(0);
     shell

@@ -18,9 +18,10 @@
 mod build;
 mod cache;
 mod catalog;
-mod disk;
 mod erofs;
 mod error;
+mod ext4;
+mod fuzzing;
 mod image;
 mod initramfs;
 mod janitor;
@@ -36,12 +37,14 @@ mod tools;
 mod upkeep;
 
 pub use cache::{Cache, default_cache_dir};
-pub use disk::format_blank_disk;
 pub use error::Error;
+pub use ext4::format_blank_disk;
+pub use fuzzing::convert_layers;
 pub use image::Image;
 pub use initramfs::initramfs;
+pub use kernel::has_embedded_kernel;
 pub use template::{is_desktop, is_template};
-pub use tools::{missing_disk_tools, missing_kernel_tools, missing_template_tools};
+pub use tools::{missing_kernel_tools, missing_template_tools};
 pub use upkeep::Listed;
 
 /// What a build is doing, for a person who waits for it.

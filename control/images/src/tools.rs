@@ -51,11 +51,6 @@ pub fn missing_template_tools() -> Vec<&'static str> {
     missing(&needs)
 }
 
-/// The Debian packages that this host lacks to format a microVM's disk.
-pub fn missing_disk_tools() -> Vec<&'static str> {
-    missing(&[("e2fsprogs", "mke2fs")])
-}
-
 pub(crate) const DEBIAN_KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 pub(crate) fn is_root() -> bool {

@@ -1,5 +1,6 @@
 //! Building the guest kernel.
 
+mod embedded;
 mod fragment;
 mod source;
 
@@ -11,6 +12,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, thread};
 
+pub use self::embedded::has_embedded_kernel;
 use self::fragment::FRAGMENT;
 use self::source::Tarball;
 use crate::build::{self, Build};
@@ -32,7 +34,8 @@ impl Cache {
 
     /// Returns the guest kernel, first building it if it is not cached. That takes minutes.
     ///
-    /// The source is `tarball`, or else the distribution's `linux-source-6.12` package.
+    /// The source is `tarball`, or else the distribution's `linux-source-6.12` package. With no
+    /// `tarball`, a release unpacks the kernel that it carries instead.
     pub fn build_kernel(
         &self,
         tarball: Option<&Path>,
@@ -42,9 +45,13 @@ impl Cache {
         if let Some(kernel) = self.cached_kernel() {
             return Ok(kernel);
         }
-        tools::require("build the guest kernel", tools::missing_kernel_tools())?;
         let shelf = self.dir().join(SHELF);
         build::once(&shelf, &KEY, progress, |build| {
+            if tarball.is_none() && has_embedded_kernel() {
+                let unpacked = embedded::unpack(embedded::ARCHIVE, |name| build.output(name));
+                return unpacked.context("unpack the kernel into", &shelf);
+            }
+            tools::require("build the guest kernel", tools::missing_kernel_tools())?;
             let tarball = tarball.map_or_else(|| Tarball::packaged(build, progress), Ok)?;
             let tree = Tree { build, dir: tarball.unpack(build, progress)? };
             tree.configure(progress)?;

@@ -32,7 +32,7 @@ fn cpio_reads_the_initramfs_whatever_the_length_of_init() {
 #[test]
 fn a_blank_disk_is_a_sparse_journalled_ext4() {
     let fixture = Fixture::new();
-    for bytes in [GIB, 50 * GIB] {
+    for bytes in [GIB, 17 * GIB, 50 * GIB] {
         let path = fixture.path(&format!("disk of {bytes}"));
         format_blank_disk(&path, bytes).unwrap();
         let metadata = path.metadata().unwrap();
@@ -44,8 +44,7 @@ fn a_blank_disk_is_a_sparse_journalled_ext4() {
         for expected in ["has_journal", "Block size: 4096", "Reserved block count: 0 "] {
             assert!(summary.contains(expected), "{expected}");
         }
-        let groups = usize::try_from(bytes >> 27).unwrap();
-        assert_eq!(summary.matches("ITABLE_ZEROED").count(), groups);
+        assert!(summary.contains(&format!("Block count: {} ", bytes / 4096)));
     }
 }
 

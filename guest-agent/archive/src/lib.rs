@@ -26,6 +26,7 @@
 //! |---|---|
 //! | A path | 16 KiB, and 1,024 folders deep |
 //! | An entry's headers | 1 MiB, of which 256 KiB are extended attributes |
+//! | Data, in one archive | 64 GiB |
 //! | The label | 64 KiB |
 //! | Entries, in all layers | 16 million |
 //! | Memory for their names | 512 MiB, or about 3 million files |

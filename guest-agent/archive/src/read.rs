@@ -18,6 +18,8 @@ pub const LONG_LABEL: Error = Error::TooLarge("a label of over 64 KiB");
 
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 const MAX_SYMLINK: usize = 4095;
+/// More than the largest disk holds.
+const MAX_DATA: u64 = 64 << 30;
 const CHECKSUM: std::ops::Range<usize> = 148..156;
 
 const BAD_NUMBER: Error = Error::Damaged("a header has a bad number");
@@ -28,6 +30,8 @@ pub struct Reader<R> {
     /// What is left of the current entry's data, and the padding after it.
     unread: u64,
     padding: u64,
+    /// What all entries so far have said that they hold.
+    announced: u64,
     has_header: bool,
     has_entry: bool,
 }
@@ -35,7 +39,7 @@ pub struct Reader<R> {
 impl<R: Read> Reader<R> {
     pub fn new(input: R) -> Self {
         let input = BufReader::with_capacity(BUFFER, input);
-        Self { input, unread: 0, padding: 0, has_header: false, has_entry: false }
+        Self { input, unread: 0, padding: 0, announced: 0, has_header: false, has_entry: false }
     }
 
     /// Returns `None` only after the archive's end marker, and the end of the input.
@@ -186,6 +190,11 @@ impl<R: Read> Reader<R> {
 
     fn layout(&mut self, header: &Header, records: &Records, path: &[u8]) -> Result<Layout, Error> {
         self.start_data(records.number(b"size")?.map_or_else(|| number(header.entry_size()), Ok)?);
+        // Before the data is read, which for one that compresses well would take minutes.
+        self.announced = self.announced.saturating_add(self.unread);
+        if self.announced > MAX_DATA {
+            return Err(Error::TooLarge("over 64 GiB of data"));
+        }
         let layout = if header.entry_type() == EntryType::GNUSparse {
             self.old_sparse_layout(header)?
         } else if !records.is_sparse() {

@@ -45,7 +45,8 @@ impl Host {
         prepare(&home);
         fs::write(home.join("ca.pem"), model.ca_pem()).unwrap();
         let config = format!(
-            "limits.total_memory = '2000GB'\nserver.allow_containers = true\n[egress]\nextra_ca = ['ca.pem']
+            "limits.total_memory = '2000GB'\nserver.allow_containers = true\n\
+            server.request_rate = 0\n[egress]\nextra_ca = ['ca.pem']
             routes.'api.anthropic.com:443' = '{}'",
             model.address()
         );

@@ -9,6 +9,7 @@ mod full_disk;
 mod host;
 mod leftovers;
 mod load;
+mod tenfold;
 
 use std::io::{self, Write};
 
@@ -51,6 +52,11 @@ fn crowd_of_microvms() {
 #[ignore = "needs KVM"]
 fn bombs() {
     run("bombs", bombs::spare_the_neighbour());
+}
+
+#[test]
+fn tenfold() {
+    run("tenfold", tenfold::files_and_events());
 }
 
 #[test]

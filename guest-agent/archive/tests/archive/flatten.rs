@@ -108,6 +108,15 @@ fn a_readers_last_word_is_heard_and_a_writers_failure_is_told_apart() {
 }
 
 #[test]
+fn too_much_data_is_refused_from_its_header() {
+    let mut header = tar::Header::new_gnu();
+    header.set_path("bomb").unwrap();
+    header.set_size(65 << 30);
+    header.set_cksum();
+    assert!(refusal(header.as_bytes()).contains("over 64 GiB"));
+}
+
+#[test]
 fn a_short_archive_cannot_fill_memory_with_folders() {
     let mut builder = tar::Builder::new(Vec::new());
     for number in 0..2000 {

@@ -1,4 +1,4 @@
-//! Builds the guest agent and the container launcher as static programs.
+//! Builds the guest agent, the launcher and the jailed monitor as static programs.
 //!
 //! They need other compiler flags than the crates around them, and Cargo cannot yet say so for a
 //! dependency. So this runs a second Cargo, which also works under `cargo install`.
@@ -9,7 +9,14 @@ use std::process::Command;
 
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 const PROFILE: &str = "embedded";
-const SOURCES: [&str; 3] = ["guest-agent", "control/container/launcher", "Cargo.toml"];
+const SOURCES: [&str; 6] = [
+    "guest-agent",
+    "control/container/launcher",
+    "control/monitor",
+    "devices/src",
+    "vmm/src",
+    "Cargo.toml",
+];
 
 /// What the outer build passes down that must not shape these programs.
 const INHERITED: [&str; 4] =
@@ -26,7 +33,8 @@ fn main() {
     let mut cargo = Command::new(variable("CARGO"));
     cargo
         .current_dir(&workspace)
-        .args(["build", "--package=caged-agent", "--package=caged-launcher", "--bins"])
+        .args(["build", "--package=caged-agent", "--package=caged-launcher"])
+        .args(["--package=caged-monitor", "--bins"])
         .args(["--target", TARGET, "--profile", PROFILE, "--target-dir"])
         .arg(&target_dir)
         .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static");

@@ -1,7 +1,7 @@
 //! A sandbox in a state folder of its own, and ways to look at its record.
 
 use std::ops::Deref;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use caged::{Engine, Event, EventKind, Isolation, Network, Process, Sandbox, SandboxBuilder};
@@ -9,9 +9,19 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tokio::io::AsyncReadExt;
 
+tokio::task_local! {
+    static JAIL: bool;
+}
+
 /// Turns a hang into a failure. It is no measure of speed: an emulated host is very slow.
-pub async fn bounded(case: impl Future<Output = ()>) {
+pub async fn run(jail: bool, case: impl Future<Output = ()>) {
+    let case = JAIL.scope(jail, case);
     tokio::time::timeout(Duration::from_secs(600), case).await.expect("the case hangs");
+}
+
+/// An engine that has a jail if this case is to.
+pub fn open_engine(home: &Path) -> Engine {
+    Engine::builder().home(home).jail(JAIL.get()).open().unwrap()
 }
 
 pub struct Host {
@@ -25,7 +35,7 @@ impl Host {
         let scratch = TempDir::new().unwrap();
         // Too long for a socket's path, and with what a mount option would need escaped.
         let home = scratch.path().join(format!("state, with: a space {}", "x".repeat(150)));
-        Self { engine: Engine::builder().home(&home).open().unwrap(), home, scratch }
+        Self { engine: open_engine(&home), home, scratch }
     }
 
     pub fn sandbox(&self, isolation: Isolation) -> SandboxBuilder {

@@ -4,11 +4,11 @@ use std::fs;
 use std::time::{Duration, SystemTime};
 
 use caged::{
-    Engine, Error, EventKind, Isolation, Repo, SandboxBuilder, SandboxState, SessionStatus, Source,
+    Error, EventKind, Isolation, Repo, SandboxBuilder, SandboxState, SessionStatus, Source,
 };
 use tokio::io::AsyncReadExt;
 
-use crate::fixture::{Fixture, Host, read_until, sh};
+use crate::fixture::{Fixture, Host, open_engine, read_until, sh};
 
 fn unix_time() -> f64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
@@ -57,7 +57,7 @@ pub async fn destroy_frees_the_disk_and_keeps_the_record(isolation: Isolation) {
     assert!(matches!(sandbox.command("true").spawn().await, Err(Error::Ended(_))));
     assert!(matches!(sandbox.sleep().await, Err(Error::Ended(_))));
 
-    let reopened = Engine::builder().home(&sandbox.host.home).open().unwrap();
+    let reopened = open_engine(&sandbox.host.home);
     for which in [sandbox.id(), receipt.session_id(), "doomed", "last"] {
         assert_eq!(reopened.verify(which).await.unwrap(), receipt);
     }
@@ -79,7 +79,7 @@ pub async fn sandboxes_share_nothing_and_recovery_spares_them(isolation: Isolati
     );
     let (first, second) = (first.unwrap(), second.unwrap());
     sh(&first, "echo mine > /etc/issue; touch /dev/shm/mine; sleep 999 &").await;
-    Engine::builder().home(&host.home).open().unwrap();
+    open_engine(&host.home);
     sh(&second, "! grep mine /etc/issue && ! ls /dev/shm/mine && ! pgrep sleep").await;
     assert_eq!(sh(&first, "cat /etc/issue").await, "mine\n");
 

@@ -1,7 +1,7 @@
 //! One suite for both isolations, through the `caged` library alone.
 //!
 //! A case is an `async fn` that takes the isolation. Listing it below runs it as `container::...`,
-//! as `vm::...`, or both.
+//! as `vm::...` and `jailed::...`, or all three.
 
 #![expect(clippy::unwrap_used, reason = "a failed step fails the test")]
 
@@ -12,6 +12,7 @@ mod exec;
 mod files;
 mod fixture;
 mod gate;
+mod jail;
 mod lifecycle;
 mod limits;
 mod memory;
@@ -25,24 +26,33 @@ mod tools;
 mod trust;
 
 macro_rules! tests {
-    ($isolation:ident $(#[$attribute:meta])? ;) => {};
-    ($isolation:ident $(#[$attribute:meta])? ; $module:ident::$case:ident, $($rest:tt)*) => {
+    ($isolation:ident $jail:literal $(#[$attribute:meta])? ;) => {};
+    ($isolation:ident $jail:literal $(#[$attribute:meta])? ; $module:ident::$case:ident, $($rest:tt)*) => {
         #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
         $(#[$attribute])?
         async fn $case() {
-            crate::fixture::bounded(crate::$module::$case(caged::Isolation::$isolation)).await;
+            let case = crate::$module::$case(caged::Isolation::$isolation);
+            crate::fixture::run($jail, case).await;
         }
-        tests!($isolation $(#[$attribute])? ; $($rest)*);
+        tests!($isolation $jail $(#[$attribute])? ; $($rest)*);
     };
 }
 
 macro_rules! suite {
-    (both { $($both:tt)* } container { $($container:tt)* } vm { $($vm:tt)* }) => {
+    (
+        both { $($both:tt)* }
+        container { $($container:tt)* }
+        vm { $($vm:tt)* }
+        jailed { $($jailed:tt)* }
+    ) => {
         mod container {
-            tests!(Container; $($both)* $($container)*);
+            tests!(Container false; $($both)* $($container)*);
         }
         mod vm {
-            tests!(Vm #[ignore = "needs KVM"]; $($both)* $($vm)*);
+            tests!(Vm false #[ignore = "needs KVM"]; $($both)* $($vm)*);
+        }
+        mod jailed {
+            tests!(Vm true #[ignore = "needs KVM"]; $($both)* $($vm)* $($jailed)*);
         }
     };
 }
@@ -137,5 +147,9 @@ suite! {
         memory::a_second_sandbox_is_restored_from_the_first_ones_template,
         memory::a_memory_snapshot_that_is_refused_still_has_its_files,
         memory::a_long_sleep_and_a_suspension_keep_the_processes,
+    }
+    jailed {
+        jail::as_root_a_monitor_has_its_own_descriptors_and_nothing_else,
+        jail::killing_one_monitor_ends_one_sandbox,
     }
 }

@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use caged::{Engine, Error, Isolation, Sandbox, SandboxState};
+use caged::{Error, Isolation, Sandbox, SandboxState};
 use tokio::io::AsyncReadExt;
 
-use crate::fixture::{Fixture, Host, sh};
+use crate::fixture::{Fixture, Host, open_engine, sh};
 
 /// Answers each connection with a count that it keeps nowhere else, and chatters meanwhile.
 const SERVER: &str = r#"exec perl -MIO::Socket::INET -e '$| = 1; print "up\n";
@@ -181,7 +181,7 @@ pub async fn a_long_sleep_and_a_suspension_keep_the_processes(isolation: Isolati
     assert_eq!(engine.sandbox_info(&id).await.unwrap().suspended, Some(SandboxState::Running));
     let host = sandbox.into_host();
     tokio::time::sleep(Duration::from_secs(4)).await;
-    let sandbox = Engine::builder().home(&host.home).open().unwrap().attach(&id).await.unwrap();
+    let sandbox = open_engine(&host.home).attach(&id).await.unwrap();
     sandbox.unsuspend().await.unwrap();
     assert_eq!(count(&sandbox).await, 4);
     assert_clock_is_right(&sandbox).await;

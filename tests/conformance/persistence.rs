@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use caged::{Engine, Error, Isolation, SandboxState, SessionStatus};
+use caged::{Error, Isolation, SandboxState, SessionStatus};
 
-use crate::fixture::{Fixture, Host, sh};
+use crate::fixture::{Fixture, Host, open_engine, sh};
 
 const IDLE: Duration = Duration::from_secs(2);
 
@@ -40,7 +40,7 @@ pub async fn another_engine_takes_over_what_a_dropped_handle_left(isolation: Iso
     let host = Host::new();
     let sandbox = host.sandbox(isolation).name("kept").persistent(true).create().await.unwrap();
     sh(&sandbox, "echo mine > file; sync").await;
-    let other = Engine::builder().home(&host.home).open().unwrap();
+    let other = open_engine(&host.home);
     let error = other.attach("kept").await.unwrap_err();
     assert!(error.to_string().contains("another process"), "{error}");
 

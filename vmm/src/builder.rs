@@ -8,7 +8,7 @@ use crate::attachments::Attachments;
 use crate::boot::{Kernel, Plan};
 use crate::error::require;
 use crate::layout::{self, MEMORY_MIB, MIB, VCPUS};
-use crate::{Disk, Error, Vm};
+use crate::{Disk, Error, Host, Vm};
 
 /// The kernel command line that a VM starts from.
 ///
@@ -38,6 +38,7 @@ pub struct VmBuilder {
     vcpus: u8,
     memory_mib: u32,
     attachments: Attachments,
+    host: Host,
 }
 
 impl VmBuilder {
@@ -50,6 +51,7 @@ impl VmBuilder {
             vcpus: *VCPUS.start(),
             memory_mib: *MEMORY_MIB.start(),
             attachments: Attachments::default(),
+            host: Host::default(),
         }
     }
 
@@ -125,6 +127,12 @@ impl VmBuilder {
         self
     }
 
+    /// Has the VM use files that are open already, as it must in a jail.
+    pub fn host(mut self, host: Host) -> Self {
+        self.host = host;
+        self
+    }
+
     /// Starts the VM, and returns once its vCPUs run. This blocks for some milliseconds.
     ///
     /// Call [`probe`](crate::probe) first: a KVM without hardware support starts a VM, but cannot
@@ -141,7 +149,7 @@ impl VmBuilder {
             vcpus: self.vcpus,
             virtio_devices,
         };
-        Vm::boot(&plan, self.attachments)
+        Vm::boot(&plan, self.attachments, self.host)
     }
 
     fn check_sizes(&self) -> Result<(), Error> {

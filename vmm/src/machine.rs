@@ -4,6 +4,7 @@
 //! registering an in-kernel device makes slow on recent hosts. So RAM comes first, then the
 //! interrupt controllers, then the vCPUs (a hidden slot on Intel), and the ioeventfds last.
 
+use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ use vmm_sys_util::eventfd::{EFD_CLOEXEC, EventFd};
 use crate::error::Context;
 use crate::ram::{PageSet, Ram};
 use crate::vcpu::{self, Processor, Vcpu, VcpuState};
-use crate::{Error, layout, probe};
+use crate::{Error, Host, layout};
 
 const CREATE_ATTEMPTS: usize = 5;
 const IRQCHIPS: [u32; 3] = [KVM_IRQCHIP_PIC_MASTER, KVM_IRQCHIP_PIC_SLAVE, KVM_IRQCHIP_IOAPIC];
@@ -31,6 +32,7 @@ pub(crate) struct Machine {
     vm: VmFd,
     ram: Ram,
     processor: Processor,
+    pagemap: Option<File>,
 }
 
 /// All that KVM holds of a paused VM.
@@ -44,13 +46,18 @@ pub(crate) struct MachineState {
 
 impl Machine {
     /// The first vCPU starts at `entry`, and the others wait for it to wake them.
-    pub(crate) fn power_on(ram: Ram, vcpus: u8, entry: GuestAddress) -> Result<Self, Error> {
-        let kvm = probe::open()?;
+    pub(crate) fn power_on(
+        mut host: Host,
+        ram: Ram,
+        vcpus: u8,
+        entry: GuestAddress,
+    ) -> Result<Self, Error> {
+        let kvm = host.take_kvm()?;
         let machine = Self::new(&kvm, ram, 0, Processor::of_host(&kvm)?, vcpus)?;
         for (index, vcpu) in machine.vcpus.iter().enumerate() {
             vcpu.power_on((index == 0).then_some(entry))?;
         }
-        Ok(machine)
+        Ok(Self { pagemap: host.pagemap, ..machine })
     }
 
     /// `ram` must have its content, because KVM writes to it here. Writes are logged from the start.
@@ -84,11 +91,16 @@ impl Machine {
         // Before Linux 5.18, or with the PMU off already, this fails and CPUID alone hides it.
         let _ = vm.enable_cap(&no_counters);
         let vcpus = (0..vcpus).map(|index| Vcpu::new(&vm, &processor, index, vcpus).map(Arc::new));
-        Ok(Self { vcpus: vcpus.collect::<Result<_, _>>()?, vm, ram, processor })
+        Ok(Self { vcpus: vcpus.collect::<Result<_, _>>()?, vm, ram, processor, pagemap: None })
     }
 
     pub(crate) fn ram(&self) -> &Ram {
         &self.ram
+    }
+
+    /// The pages that may hold something, in a machine that was powered on.
+    pub(crate) fn touched(&self) -> PageSet {
+        self.ram.touched(self.pagemap.as_ref())
     }
 
     pub(crate) fn vcpus(&self) -> &[Arc<Vcpu>] {

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 
 use crate::attachments::Attachments;
 use crate::snapshot::Chain;
-use crate::{Disk, Error, Vm};
+use crate::{Disk, Error, Host, Vm};
 
 /// A snapshot, and the host's ends of its devices. They must be the devices that were saved.
 #[derive(Debug)]
@@ -14,11 +14,12 @@ use crate::{Disk, Error, Vm};
 pub struct VmRestorer {
     chain: Vec<File>,
     attachments: Attachments,
+    host: Host,
 }
 
 impl VmRestorer {
     pub(crate) fn new(chain: Vec<File>) -> Self {
-        Self { chain, attachments: Attachments::default() }
+        Self { chain, attachments: Attachments::default(), host: Host::default() }
     }
 
     /// Adds the next disk. It must hold what the saved one held at the save, which is not checked.
@@ -46,12 +47,18 @@ impl VmRestorer {
         self
     }
 
+    /// As [`VmBuilder::host`](crate::VmBuilder::host).
+    pub fn host(mut self, host: Host) -> Self {
+        self.host = host;
+        self
+    }
+
     /// Starts the VM, and returns once its vCPUs run. Memory is read as the guest touches it.
     ///
     /// The guest's clocks go on from the save, so its wall clock is behind. Its random number
     /// generator is in the same state as that of every other VM restored from this snapshot.
     pub fn restore(self) -> Result<Vm, Error> {
         self.attachments.check()?;
-        Vm::restore(&Chain::open(&self.chain)?, self.attachments)
+        Vm::restore(&Chain::open(&self.chain)?, self.attachments, self.host)
     }
 }

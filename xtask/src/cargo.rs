@@ -21,7 +21,12 @@ pub fn xtask_dir() -> &'static Path {
 }
 
 pub fn command() -> Command {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    command_for(Path::new(&env::var_os("CARGO").unwrap_or_else(|| "cargo".into())))
+}
+
+/// For Cargo, or a program that runs it.
+pub fn command_for(program: &Path) -> Command {
+    let mut cargo = Command::new(program);
     cargo.current_dir(xtask_dir().join("..")).stdin(Stdio::null());
     // `cargo run` set these for xtask. A build script that watches one would run again each time
     // the caller changed between xtask and plain Cargo.

@@ -4,8 +4,10 @@ mod agents;
 mod cache;
 mod cargo;
 mod clients;
+mod fuzz;
 mod lab;
 mod packages;
+mod release;
 mod soak;
 mod test;
 
@@ -28,9 +30,11 @@ Usage: cargo xtask COMMAND
   lab [LAB OPTIONS] -- CMD...       Run CMD on an emulated host that has KVM, with `caged` on PATH
   test [--vm] [--lab] [-- ARGS...]  Run the tests; --vm adds those that need KVM
   soak [--vm] [-- NAME...]          Crash the server, and load it; --vm with microVMs instead
+  fuzz [--seconds N] [NAME...]      Fuzz each parser, for five minutes by default
   agents [--isolation vm] [NAME...] Run real coding agents against a scripted model
   bench [--lab] [LAB OPTIONS] [-- ARGS...]
                                     Run the benchmark
+  release                           Pack a `caged` that has the guest kernel inside
 
 --lab uses the emulated host even if this one has hardware KVM.
 Lab options: --cpus N, --memory MIB, --timeout SECONDS, --icount";
@@ -45,6 +49,8 @@ fn main() -> ExitCode {
         "lab" => lab(arguments),
         "test" => test::run(arguments),
         "soak" => soak::run(arguments),
+        "fuzz" => fuzz::run(arguments),
+        "release" => release::run(&arguments),
         "agents" => agents::run(arguments),
         "bench" => bench(arguments),
         "help" | "--help" | "-h" => {

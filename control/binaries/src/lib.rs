@@ -10,8 +10,11 @@ use rustix::io::Errno;
 /// PID 1 of every sandbox.
 pub static AGENT: &[u8] = include_bytes!(concat!(env!("PROGRAMS"), "/caged-agent"));
 
-/// The program that builds a container's namespaces.
+/// The program that builds a container's namespaces, or a jail's.
 pub static LAUNCHER: &[u8] = include_bytes!(concat!(env!("PROGRAMS"), "/caged-launcher"));
+
+/// The program that runs a microVM in a jail.
+pub static MONITOR: &[u8] = include_bytes!(concat!(env!("PROGRAMS"), "/caged-monitor"));
 
 /// A file in memory that is made on first use, and that nobody can change: not even a container
 /// that reaches it through `/proc`.

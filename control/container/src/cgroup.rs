@@ -1,9 +1,10 @@
-//! Limits a container through control groups, where this user may make them.
+//! Limits a container or a jail through control groups, where this user may make them.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{fmt, fs, io};
+use std::time::{Duration, Instant};
+use std::{fmt, fs, io, thread};
 
 use caged_launcher::Cgroups;
 use rustix::fs::Access;
@@ -15,6 +16,9 @@ const MOUNT: &str = "/sys/fs/cgroup";
 
 /// A file in the container's folder that lists its groups, so that they are found after a crash.
 const LIST: &str = "cgroups";
+
+/// After a crash, what ran in a group may still be on its way out.
+const DYING_PATIENCE: Duration = Duration::from_secs(5);
 
 const CPU_PERIOD_MICROS: u64 = 100_000;
 
@@ -153,7 +157,21 @@ pub fn remove(folder: &Path) -> Result<(), Error> {
     let groups = list.split(|&byte| byte == 0).map(|path| Path::new(OsStr::from_bytes(path)));
     groups
         .filter(|group| group.exists())
-        .try_for_each(|group| fs::remove_dir(group).on("remove", group))
+        .try_for_each(|group| remove_once_empty(group).on("remove", group))
+}
+
+fn remove_once_empty(group: &Path) -> io::Result<()> {
+    let deadline = Instant::now() + DYING_PATIENCE;
+    loop {
+        match fs::remove_dir(group) {
+            Err(error)
+                if error.kind() == io::ErrorKind::ResourceBusy && Instant::now() < deadline =>
+            {
+                thread::sleep(Duration::from_millis(10));
+            }
+            outcome => return outcome,
+        }
+    }
 }
 
 /// `None` for a group that does not count memory.

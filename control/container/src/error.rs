@@ -13,7 +13,7 @@ pub enum Error {
     )]
     NoIdRange { file: &'static str, user: String, free: String },
     #[error(
-        "this host restricts user namespaces, which a container needs; allow them with \
+        "this host restricts user namespaces, which containers and jails need; allow them with \
          `sudo sysctl -w {setting}={value}`"
     )]
     Restricted { setting: &'static str, value: &'static str },
@@ -22,9 +22,9 @@ pub enum Error {
          `sudo chmod 666 /dev/net/tun`, which is its usual mode"
     )]
     NoTap(io::Error),
-    #[error("the container launcher failed: {0}")]
+    #[error("the launcher failed: {0}")]
     Launcher(String),
-    #[error("cannot run the container launcher: {0}")]
+    #[error("cannot run the launcher: {0}")]
     Spawn(io::Error),
     #[error("cannot {verb} {}: {error}", path.display())]
     File { verb: &'static str, path: PathBuf, error: io::Error },

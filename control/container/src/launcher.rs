@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, PoisonError};
@@ -14,14 +13,31 @@ use caged_binaries::SealedFile;
 use caged_launcher::{Plan, packet};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::net::{self, AddressFamily, Shutdown, SocketFlags, SocketType};
+use rustix::net::{self, Shutdown};
 
 use crate::Error;
 
 static LAUNCHER: SealedFile = SealedFile::new("caged-launcher");
 static AGENT: SealedFile = SealedFile::new("caged-agent");
+static MONITOR: SealedFile = SealedFile::new("caged-monitor");
 
 const MAX_LOG_BYTES: usize = 16 << 10;
+
+/// What the launcher runs inside the namespaces.
+#[derive(Clone, Copy)]
+pub enum Program {
+    Agent,
+    Monitor,
+}
+
+impl Program {
+    fn file(self) -> io::Result<&'static File> {
+        match self {
+            Self::Agent => AGENT.get(|| caged_binaries::AGENT),
+            Self::Monitor => MONITOR.get(|| caged_binaries::MONITOR),
+        }
+    }
+}
 
 pub struct Launcher {
     process: Mutex<Child>,
@@ -31,9 +47,9 @@ pub struct Launcher {
 }
 
 impl Launcher {
-    /// Starts on a plan. With a `socket`, the plan is to run the agent on it.
-    pub fn start(plan: &Plan, socket: Option<UnixStream>) -> Result<Self, Error> {
-        Self::spawn(plan, socket).map_err(Error::Spawn)
+    /// Starts on a plan, which may be `to_run` a program that talks on a socket.
+    pub fn start(plan: &Plan, to_run: Option<(Program, OwnedFd)>) -> Result<Self, Error> {
+        Self::spawn(plan, to_run).map_err(Error::Spawn)
     }
 
     /// Carries out a plan that ends by itself.
@@ -43,16 +59,12 @@ impl Launcher {
         if succeeded { Ok(()) } else { Err(Error::from_log(&launcher.log(Duration::ZERO))) }
     }
 
-    fn spawn(plan: &Plan, socket: Option<UnixStream>) -> io::Result<Self> {
-        let (lifeline, theirs) = net::socketpair(
-            AddressFamily::UNIX,
-            SocketType::SEQPACKET,
-            SocketFlags::CLOEXEC,
-            None,
-        )?;
-        let agent = socket.as_ref().map(|_| AGENT.get(|| caged_binaries::AGENT)).transpose()?;
+    fn spawn(plan: &Plan, to_run: Option<(Program, OwnedFd)>) -> io::Result<Self> {
+        let (lifeline, theirs) = packet::pair()?;
+        let (to_run, socket) = to_run.unzip();
+        let to_run = to_run.map(Program::file).transpose()?;
         let plan = caged_protocol::encode(plan).map_err(io::Error::other)?;
-        packet::send(&lifeline, &plan, agent.map(AsFd::as_fd))?;
+        packet::send(&lifeline, &plan, to_run.map(AsFd::as_fd).as_slice())?;
 
         let log = File::from(memfd_create("caged-container-log", MemfdFlags::CLOEXEC)?);
         let program = LAUNCHER.get(|| caged_binaries::LAUNCHER)?;
@@ -64,7 +76,7 @@ impl Launcher {
             // Ctrl-C is for the caller to pass on.
             .process_group(0)
             .stdin(theirs)
-            .stdout(socket.map_or_else(Stdio::null, |socket| OwnedFd::from(socket).into()))
+            .stdout(socket.map_or_else(Stdio::null, Stdio::from))
             .stderr(log.try_clone()?)
             .spawn()?;
         Ok(Self { process: Mutex::new(process), lifeline, log })
@@ -72,7 +84,7 @@ impl Launcher {
 
     /// Takes the descriptor that the launcher has sent back.
     pub fn take_descriptor(&self) -> Option<OwnedFd> {
-        packet::receive(&self.lifeline, &mut [0]).ok()?.1
+        packet::receive(&self.lifeline, &mut [0]).ok()?.1.pop()
     }
 
     fn wait(&self) -> bool {

@@ -3,11 +3,14 @@
 //! A container is the guest agent as PID 1 of new user, mount, PID, network, IPC, UTS and cgroup
 //! namespaces, on an overlay. Its users are a subordinate range of the host's, so only a process
 //! in such a namespace can unpack or delete its files. A launcher program does all of that.
+//!
+//! A [`Jail`] puts the same namespaces and limits around a microVM's monitor.
 
 mod cgroup;
 mod error;
 mod files;
 mod ids;
+mod jail;
 mod launcher;
 
 use std::fs;
@@ -23,7 +26,8 @@ pub use crate::cgroup::{Limit, Limits, enforceable_limits};
 pub use crate::error::Error;
 pub use crate::files::{remove, remove_unpacked, unpack};
 pub use crate::ids::id_map;
-use crate::launcher::Launcher;
+pub use crate::jail::Jail;
+use crate::launcher::{Launcher, Program};
 
 /// What a container is made of.
 pub struct Spec<'a> {
@@ -69,7 +73,8 @@ impl Container {
         let (cgroups, unenforced) = cgroup::create(spec.name, spec.limits, spec.folder)?;
         let groups = cgroups.unified.iter().chain(&cgroups.legacy).cloned().collect();
         let action = Action::Run { image, cgroups, tap: spec.tap, mounts: spec.mounts.to_vec() };
-        let launcher = Launcher::start(&Plan { ids, folder, action }, Some(socket))?;
+        let launcher =
+            Launcher::start(&Plan { ids, folder, action }, Some((Program::Agent, socket.into())))?;
         Ok(Self { launcher, unenforced, groups })
     }
 
@@ -100,7 +105,7 @@ impl Container {
     }
 }
 
-/// Removes the control groups of a container that has stopped, and keeps its files.
+/// Removes the control groups of a container or a jail that has stopped, and keeps its files.
 pub fn release(folder: &Path) -> Result<(), Error> {
     cgroup::remove(folder)
 }

@@ -15,6 +15,7 @@ use crate::error::{Error, OnPath, Result};
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Document {
+    jail: bool,
     budget: Budget,
     egress: Egress,
     limits: Limits,
@@ -73,6 +74,7 @@ pub struct Egress {
 pub struct Config {
     path: PathBuf,
     text: String,
+    pub jail: bool,
     pub budget: Budget,
     pub egress: Egress,
     pub limits: Limits,
@@ -84,11 +86,11 @@ impl Config {
     pub fn read(home: &Path) -> Result<Self> {
         let path = home.join("config.toml");
         let text = read_if_any(&path)?.unwrap_or_default();
-        let Document { budget, egress, limits, llm, server: IgnoredAny, snapshots } =
+        let Document { jail, budget, egress, limits, llm, server: IgnoredAny, snapshots } =
             toml::from_str(&text).map_err(|error| {
                 error_at(&path, &text, error.span().map_or(0, |span| span.start), &error.message())
             })?;
-        Ok(Self { path, text, budget, egress, limits, llm, snapshots })
+        Ok(Self { path, text, jail, budget, egress, limits, llm, snapshots })
     }
 
     /// Interprets a value. An error names its line.

@@ -6,7 +6,8 @@ use serde::Serialize;
 
 use crate::engine::State;
 use crate::error::Result;
-use crate::sandbox::DEFAULT_TEMPLATE;
+use crate::machine::{Cell, Jailed};
+use crate::sandbox::{DEFAULT_TEMPLATE, Size};
 use crate::util::new_id;
 
 /// The result of one check.
@@ -49,7 +50,6 @@ pub(crate) fn examine(state: &State) -> Result<Vec<Check>> {
     };
 
     let kvm = kvm.map(|()| "microVMs can run".into()).map_err(|error| error.to_string());
-    let disk_tools = installed(&caged_images::missing_disk_tools(), "format a microVM's disk");
     let virtiofsd = crate::machine::find_virtiofsd().map_err(|error| error.to_string());
     let virtiofsd = virtiofsd.map(|path| format!("a microVM's are served by {}", path.display()));
     let ids = caged_container::id_map().map_err(|error| error.to_string());
@@ -58,7 +58,7 @@ pub(crate) fn examine(state: &State) -> Result<Vec<Check>> {
         check("template", Health::Error, template(state)),
         check("kvm", vm_fault, kvm),
         check("kernel", vm_fault, kernel(state)),
-        check("disks", vm_fault, disk_tools.map(|()| "a microVM's disk can be formatted".into())),
+        jail(state, vm_fault)?,
         check("mounts", Health::Warning, virtiofsd),
         check("id ranges", container_fault, ids.clone().map(describe_ids)),
     ];
@@ -89,6 +89,23 @@ pub(crate) fn examine(state: &State) -> Result<Vec<Check>> {
     Ok(checks)
 }
 
+fn jail(state: &State, fault: Health) -> Result<Check> {
+    let check = |health, detail| Ok(Check { name: "jail", health, detail });
+    if !state.has_jail()? {
+        return check(Health::Ok, "off; `jail = true` in config.toml turns it on".into());
+    }
+    let scratch = state.home.claim(&new_id("probe")?)?;
+    let size = Size { cpus: 1, memory_mib: 128, disk_gib: 1 };
+    let notices = Jailed::open(&Cell { name: &scratch.id(), folder: &scratch.jail(), size })
+        .map(|jailed| jailed.notices());
+    scratch.remove()?;
+    match notices {
+        Ok(notices) if notices.is_empty() => check(Health::Ok, "each monitor is confined".into()),
+        Ok(notices) => check(Health::Warning, notices.join(". Also, ")),
+        Err(error) => check(fault, error.to_string()),
+    }
+}
+
 fn installed(missing: &[&str], purpose: &str) -> Result<(), String> {
     match missing.join(" ").as_str() {
         "" => Ok(()),
@@ -108,6 +125,9 @@ fn kernel(state: &State) -> Result<String, String> {
     if let Some(path) = state.cache.cached_kernel() {
         return Ok(path.display().to_string());
     }
+    if caged_images::has_embedded_kernel() {
+        return Ok("inside this program, and unpacked on first use".into());
+    }
     installed(&caged_images::missing_kernel_tools(), "build the guest kernel")?;
     Ok("built on first use, or now by `caged kernel build`".into())
 }
@@ -120,6 +140,6 @@ fn cgroups() -> Result<String, String> {
     let enforceable = caged_container::enforceable_limits();
     let missing: Vec<_> =
         Limit::ALL.into_iter().filter(|limit| !enforceable.contains(limit)).collect();
-    crate::machine::unenforced_notice(&missing)
+    crate::machine::unenforced_notice("a container", &missing)
         .map_or_else(|| Ok("a container's CPU, memory and processes are limited".into()), Err)
 }

@@ -158,6 +158,11 @@ impl SandboxFolder {
         self.guest_files().join(CONTAINER)
     }
 
+    /// Where a jail's control groups are noted.
+    pub fn jail(&self) -> PathBuf {
+        self.path.join("jail")
+    }
+
     /// Frees what only a guest that runs has a use for.
     pub fn release(&self) -> Result<()> {
         let is_suspended = Manifest::path(&self.path).exists();
@@ -165,6 +170,7 @@ impl SandboxFolder {
             // Most have neither, and what stays goes with the folder.
             let _ = fs::remove_dir_all(self.path.join(kind.folder()));
         }
+        caged_container::remove(&self.jail()).map_err(Error::isolation)?;
         caged_container::release(&self.container()).map_err(Error::isolation)
     }
 
@@ -195,7 +201,9 @@ impl SandboxFolder {
                 snapshot.release()?;
                 snapshot.lock.unlock().on("unlock", &snapshot.path)?;
             }
-            caged_container::remove(&self.path.join(CONTAINER)).map_err(Error::isolation)?;
+            for state in [self.path.join(CONTAINER), self.jail()] {
+                caged_container::remove(&state).map_err(Error::isolation)?;
+            }
             fs::remove_dir_all(&self.path).on("remove", &self.path)?;
         }
         Ok(())

@@ -23,6 +23,7 @@ pub struct Options {
     pub extra_ca: Vec<PathBuf>,
     /// The URL and the hosts that bypass it, instead of the environment's.
     pub proxy: Option<(String, String)>,
+    pub jail: bool,
 }
 
 pub struct Operator {

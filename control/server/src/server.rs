@@ -96,8 +96,8 @@ impl Server {
     pub async fn run(mut self, stop: impl Future<Output = ()>) {
         let (app, listener) = (&self.app, &self.listener);
         tracing::info!(url = self.client.api_url, "listening");
-        if app.why_shared().is_ok_and(|why| why.is_some()) && app.url.scheme() == "http" {
-            tracing::warn!("this server is shared, and without TLS keys travel in the clear");
+        if app.why_shared().is_ok_and(|why| why.is_some()) {
+            advise_on_sharing(app);
         }
         let (stop_runs, runs_stopped) = oneshot::channel::<()>();
         let (pipelines, host) = (app.pipelines.clone(), StageHost(Arc::clone(app)));
@@ -236,5 +236,17 @@ async fn delete_old_history(app: &App) {
             tracing::error!(%error, "cannot delete old history");
         }
         tokio::time::sleep(RETENTION).await;
+    }
+}
+
+fn advise_on_sharing(app: &App) {
+    if app.url.scheme() == "http" {
+        tracing::warn!("this server is shared, and without TLS keys travel in the clear");
+    }
+    if app.engine.has_jail().is_ok_and(|has_jail| !has_jail) {
+        tracing::warn!(
+            "this server is shared, and a guest that breaks its monitor would get all of it; put \
+             `jail = true` on the first line of config.toml"
+        );
     }
 }

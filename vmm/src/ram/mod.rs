@@ -142,8 +142,8 @@ impl Ram {
     }
 
     /// The pages that may hold something, if no file was ever mapped here.
-    pub(crate) fn touched(&self) -> PageSet {
-        touched::find(self.space.start().addr(), self.pages()).unwrap_or_else(|_| {
+    pub(crate) fn touched(&self, pagemap: Option<&File>) -> PageSet {
+        touched::find(pagemap, self.space.start().addr(), self.pages()).unwrap_or_else(|_| {
             // A process that may not read its own page map has to look at every page.
             let mut all = PageSet::empty(self.pages());
             all.insert(0..self.pages());

@@ -11,8 +11,8 @@ const ENTRIES_PER_READ: usize = 8192;
 /// `mincore` would take a page in swap for an untouched one.
 const PRESENT_OR_SWAPPED: u64 = 0b11 << 62;
 
-pub(super) fn find(address: usize, pages: usize) -> io::Result<PageSet> {
-    let pagemap = File::open("/proc/self/pagemap")?;
+pub(super) fn find(pagemap: Option<&File>, address: usize, pages: usize) -> io::Result<PageSet> {
+    let pagemap = pagemap.map_or_else(|| File::open("/proc/self/pagemap"), File::try_clone)?;
     let mut touched = PageSet::empty(pages);
     let mut buffer = vec![[0; ENTRY_LEN]; ENTRIES_PER_READ];
     for first in (0..pages).step_by(ENTRIES_PER_READ) {

@@ -14,7 +14,7 @@ use super::{Refusal, State};
 use crate::error::Context;
 use crate::ram::{PAGE, PageSet, Ram};
 use crate::vcpu::Processor;
-use crate::{Error, probe};
+use crate::{Error, Host};
 
 /// All VMs of a process share `vm.max_map_count`, and each of these can add two mappings.
 pub(super) const MAX_MAPPED_CHANGES: usize = 32;
@@ -63,9 +63,9 @@ impl<'a> Chain<'a> {
     }
 
     /// The VM's state, and the KVM that has been found able to run it.
-    pub(crate) fn state_for_this_host(&self) -> Result<(State, Kvm), Error> {
+    pub(crate) fn state_for(&self, mut host: Host) -> Result<(State, Kvm), Error> {
         let state = State::decode(self.encoded_state())?;
-        let kvm = probe::open()?;
+        let kvm = host.take_kvm()?;
         match state.machine.processor.obstacle_on(&Processor::of_host(&kvm)?) {
             Some(obstacle) => Err(Refusal::OtherProcessor(obstacle).into()),
             None => Ok((state, kvm)),

@@ -80,7 +80,7 @@ impl Ledger {
         machine.log_writes()?;
         // No log tells which of these the guest has used again, but the host's page tables do.
         drop(machine.ram().take_freed());
-        Ok(Self::new(machine.ram().touched()))
+        Ok(Self::new(machine.touched()))
     }
 
     fn update(&mut self, machine: &Machine) -> Result<(), Error> {

@@ -18,7 +18,7 @@ pub(crate) use self::chain::Chain;
 pub(crate) use self::history::History;
 pub(crate) use self::refusal::Refusal;
 pub(crate) use self::state::State;
-use crate::Error;
+use crate::{Error, Host};
 
 /// How much of its RAM [`Vm::save`](crate::Vm::save) writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +33,7 @@ pub enum Save {
 
 /// Checks, without making a VM, that this host and release can restore `chain`.
 pub fn check_snapshot(chain: &[File]) -> Result<(), Error> {
-    Chain::open(chain)?.state_for_this_host().map(drop)
+    Chain::open(chain)?.state_for(Host::default()).map(drop)
 }
 
 /// Writes one whole snapshot that equals `chain` into the empty file `into`, without a sync.

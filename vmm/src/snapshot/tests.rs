@@ -47,7 +47,7 @@ impl Guest {
             Some(parent) => {
                 write::changes(&file, (id, parent), &state, &self.ram, &self.written, free)
             }
-            None => write::whole(&file, id, &state, &self.ram, &self.ram.touched()),
+            None => write::whole(&file, id, &state, &self.ram, &self.ram.touched(None)),
         }
         .unwrap();
         self.written.clear();

@@ -16,21 +16,25 @@ use crate::ram::Ram;
 use crate::seccomp::Role;
 use crate::snapshot::{Chain, History};
 use crate::threads::Threads;
-use crate::{Error, Exit, Vm, signals};
+use crate::{Error, Exit, Host, Vm, signals};
 
 impl Vm {
-    pub(crate) fn boot(plan: &Plan, attachments: Attachments) -> Result<Self, Error> {
+    pub(crate) fn boot(plan: &Plan, attachments: Attachments, host: Host) -> Result<Self, Error> {
         let reserve = if attachments.folders.is_empty() { Ram::private } else { Ram::shared };
         let ram = reserve(plan.ram_size).to("reserve the guest's memory")?;
         let entry = plan.load(ram.memory())?;
-        let machine = Machine::power_on(ram, plan.vcpus, entry)?;
+        let machine = Machine::power_on(host, ram, plan.vcpus, entry)?;
         let devices = attachments.attach(&machine, &ConsoleState::default())?;
         Self::start(machine, devices, History::default())
     }
 
     /// The devices come last: restoring the controllers would wipe out their interrupts.
-    pub(crate) fn restore(chain: &Chain, attachments: Attachments) -> Result<Self, Error> {
-        let (state, kvm) = chain.state_for_this_host()?;
+    pub(crate) fn restore(
+        chain: &Chain,
+        attachments: Attachments,
+        host: Host,
+    ) -> Result<Self, Error> {
+        let (state, kvm) = chain.state_for(host)?;
         let (ram, in_use) = chain.map()?;
         let machine = Machine::restore(&kvm, ram, &state.machine)?;
         let devices = attachments.attach(&machine, &state.console)?;

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod backup;
+mod cgroup;
 mod demo;
 mod detach;
 mod doctor;

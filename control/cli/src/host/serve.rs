@@ -54,6 +54,9 @@ pub fn serve(args: &ServeArgs) -> Result<()> {
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })
         .context("cannot raise the limit on open files")?;
     start_log(args.on_demand)?;
+    if let Err(error) = super::cgroup::take_if_delegated() {
+        tracing::warn!(%error, "cannot use the delegated control group");
+    }
     #[cfg(target_env = "gnu")]
     super::heap::trim_from_now_on()?;
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;

@@ -4,11 +4,11 @@ use std::process::Command;
 use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
-use caged_launcher::{Action, ID_COUNT, Plan};
+use caged_launcher::{Action, ID_COUNT, IdMap, Plan};
 use rustix::process::{Gid, Pid, Uid, getegid, geteuid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
-/// Writes the id maps of `child`. An ordinary user needs the set-uid helpers for that.
+/// Writes the id maps of `child`. An ordinary user needs the set-uid helpers for a range.
 pub fn map(child: Pid, plan: &Plan) -> Result<()> {
     let (child, ids) = (child.as_raw_pid(), plan.ids);
     let maps = [("uid", ids.uid, geteuid().as_raw()), ("gid", ids.gid, getegid().as_raw())];
@@ -17,6 +17,12 @@ pub fn map(child: Pid, plan: &Plan) -> Result<()> {
             fs::write(format!("/proc/{child}/{kind}_map"), format!("0 {first} {ID_COUNT}"))
                 .with_context(|| format!("cannot map the container's {kind}s to {first} and up"))
         });
+    }
+    if ids == IdMap::USER_ALONE {
+        let write = |file: &str, text: &str| fs::write(format!("/proc/{child}/{file}"), text);
+        let map = |(kind, _, own)| write(&format!("{kind}_map"), &format!("0 {own} 1"));
+        let mapped = write("setgroups", "deny").and_then(|()| maps.into_iter().try_for_each(map));
+        return mapped.context("cannot map this user into a user namespace");
     }
     // Both run at once, since each is slow to start.
     let helpers = maps.map(|(kind, first, own)| {
@@ -38,7 +44,11 @@ pub fn map(child: Pid, plan: &Plan) -> Result<()> {
 }
 
 /// Takes the namespace's root as the only user and group of this one-threaded process.
-pub fn become_root() -> io::Result<()> {
+pub fn become_root(ids: IdMap) -> io::Result<()> {
+    if ids == IdMap::USER_ALONE {
+        // It is that already, and the kernel lets it drop no group.
+        return Ok(());
+    }
     set_thread_groups(&[])?;
     set_thread_res_gid(Gid::ROOT, Gid::ROOT, Gid::ROOT)?;
     Ok(set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT)?)

@@ -42,6 +42,11 @@ pub struct IdMap {
     pub root_is_user: bool,
 }
 
+impl IdMap {
+    /// The host's user as the root, and no other.
+    pub const USER_ALONE: Self = Self { uid: 0, gid: 0, root_is_user: true };
+}
+
 /// One of the host's folders, shared with a container while it runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mount {
@@ -67,6 +72,11 @@ pub enum Action {
         tap: bool,
         /// The folders to share, each after those that it lies in.
         mounts: Vec<Mount>,
+    },
+    /// Runs the monitor's program, which comes and talks as the agent's does, and confines itself.
+    Jail {
+        /// The control groups to run in.
+        cgroups: Cgroups,
     },
     /// Unpacks a root file system.
     Unpack {

@@ -105,8 +105,8 @@ pub fn hide_cgroups() -> io::Result<()> {
 }
 
 /// Replaces this process with `program`, which gets no environment. Returns only on failure.
-pub fn execute(program: BorrowedFd<'_>, argv: [&str; 4]) -> io::Error {
-    let Ok(argv) = argv.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>() else {
+pub fn execute(program: BorrowedFd<'_>, argv: &[&str]) -> io::Error {
+    let Ok(argv) = argv.iter().copied().map(CString::new).collect::<Result<Vec<_>, _>>() else {
         return io::ErrorKind::InvalidInput.into();
     };
     let argv: Vec<_> = argv.iter().map(|arg| arg.as_ptr()).chain([ptr::null()]).collect();

@@ -11,17 +11,17 @@ use crate::error::{Error, OnPath, Result};
 use crate::home::{self, Home};
 use crate::operator::Options;
 
-/// Settings for an [`Engine`]. Those for the network add to `config.toml` in the state folder.
+/// Settings for an [`Engine`]. Those for the network and the jail add to `config.toml` in the state folder.
 #[must_use]
 pub struct EngineBuilder {
     home: Option<PathBuf>,
     cache: Option<PathBuf>,
-    network: Options,
+    options: Options,
 }
 
 impl EngineBuilder {
     pub(super) fn new() -> Self {
-        Self { home: None, cache: None, network: Options::default() }
+        Self { home: None, cache: None, options: Options::default() }
     }
 
     /// The state folder. The default is `$CAGED_HOME`, or `caged` in the XDG state folder.
@@ -37,28 +37,35 @@ impl EngineBuilder {
         self
     }
 
+    /// Runs each microVM's monitor in a confined child process, and not in this one. It cannot turn
+    /// off the `jail = true` of `config.toml`.
+    pub fn jail(mut self, jail: bool) -> Self {
+        self.options.jail = jail;
+        self
+    }
+
     /// Lets sandboxes reach a name, address or range that is not public, if their own mode allows.
     /// It is written as an allowlist entry.
     pub fn allow_private(mut self, entry: impl Into<String>) -> Self {
-        self.network.allow_private.push(entry.into());
+        self.options.allow_private.push(entry.into());
         self
     }
 
     /// Sends connections for `name:port` to `address:port`, which need not be public.
     pub fn route(mut self, from: impl Into<String>, to: impl Into<String>) -> Self {
-        self.network.routes.push((from.into(), to.into()));
+        self.options.routes.push((from.into(), to.into()));
         self
     }
 
     /// Has sandboxes trust the certificates in this file, beside those that the host trusts.
     pub fn extra_ca(mut self, path: impl Into<PathBuf>) -> Self {
-        self.network.extra_ca.push(path.into());
+        self.options.extra_ca.push(path.into());
         self
     }
 
     /// The upstream proxy, instead of `HTTPS_PROXY` and `NO_PROXY`. An empty `url` means none.
     pub fn proxy(mut self, url: impl Into<String>, no_proxy: impl Into<String>) -> Self {
-        self.network.proxy = Some((url.into(), no_proxy.into()));
+        self.options.proxy = Some((url.into(), no_proxy.into()));
         self
     }
 
@@ -68,7 +75,7 @@ impl EngineBuilder {
         let cache = self.cache.or_else(caged_images::default_cache_dir);
         let cache = cache.ok_or_else(|| unset("CAGED_CACHE"))?;
         let cache = Cache::new(std::path::absolute(&cache).on("use the cache", &cache)?);
-        Ok(Engine::new(Arc::new(State::open(Home::open(&home)?, cache, self.network)?)))
+        Ok(Engine::new(Arc::new(State::open(Home::open(&home)?, cache, self.options)?)))
     }
 
     /// Fills the state folder, which must be new or empty, from what [`Engine::back_up`] wrote. Then

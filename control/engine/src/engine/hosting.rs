@@ -15,6 +15,12 @@ impl Engine {
         Ok(self.state.operator()?.extra_roots)
     }
 
+    /// Whether a microVM that starts now gets a jail. It blocks.
+    #[doc(hidden)]
+    pub fn has_jail(&self) -> Result<bool> {
+        self.state.has_jail()
+    }
+
     /// The sessions that are open, or that ended at `time` or later. The oldest first.
     #[doc(hidden)]
     pub async fn sessions_since(&self, time: SystemTime) -> Result<Vec<Session>> {

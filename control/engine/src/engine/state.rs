@@ -81,6 +81,11 @@ impl State {
         Operator::new(&Config::read(self.home.path())?, &self.options, &self.shields)
     }
 
+    /// Whether a microVM that starts now gets a jail.
+    pub fn has_jail(&self) -> Result<bool> {
+        Ok(self.options.jail || Config::read(self.home.path())?.jail)
+    }
+
     /// The limits on an account's spending, as they are now.
     pub fn caps(&self, account: &str) -> Result<Caps> {
         Caps::new(&Config::read(self.home.path())?, account)

@@ -3,7 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use caged_protocol::{FileTask, Observation, Report, Status, Stream, Task, WINDOW, encode};
+use caged_protocol::{
+    Decoder, FileTask, Observation, Report, Status, Stream, Task, WINDOW, encode,
+};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
@@ -115,4 +119,31 @@ async fn silence_is_one_event_unless_the_sandbox_is_paused() {
     assert_eq!(failure, None);
     assert_eq!(events.iter().map(|event| &event["code"]).collect::<Vec<_>>(), ["agent_silent"]);
     assert_eq!(while_paused.len(), 0);
+}
+
+/// Small bytes often decode, and then name the same few jobs and programs.
+fn reports() -> impl Strategy<Value = Vec<Report>> {
+    let decode = |(kind, body): (u8, [u8; 31])| {
+        let mut decoder = Decoder::<Report>::default();
+        decoder.push(&[&32u32.to_le_bytes()[..], &[kind], &body].concat());
+        decoder.pop().ok().flatten().filter(|report| *report != Report::Stopped)
+    };
+    let observed =
+        encode(&Report::Observed(Observation::Lost { reason: String::new() })).unwrap()[4];
+    let kind = prop_oneof![40 => Just(observed), 1 => 0..16u8];
+    let body = prop::array::uniform(prop_oneof![4 => 0..2u8, 1 => 0..6u8]);
+    let all = prop::collection::vec((kind, body), 200);
+    all.prop_map(move |all| all.into_iter().filter_map(decode).collect())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 48, ..Default::default() })]
+
+    #[test]
+    fn any_reports_are_recorded_or_end_the_guest(reports in reports()) {
+        let script = [launched_then(reports), vec![0xff; 4]].concat();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let failure = runtime.block_on(failure_after(script));
+        prop_assert!(failure.starts_with("its agent"), "{failure}");
+    }
 }

@@ -65,15 +65,15 @@ impl ContainerMachine {
     /// Says which limits do not hold.
     pub fn notices(&self) -> impl Iterator<Item = String> {
         let disk = "a container's disk size is not limited".to_owned();
-        unenforced_notice(self.container.unenforced()).into_iter().chain([disk])
+        unenforced_notice("a container", self.container.unenforced()).into_iter().chain([disk])
     }
 }
 
-pub fn unenforced_notice(limits: &[Limit]) -> Option<String> {
+pub fn unenforced_notice(whose: &str, limits: &[Limit]) -> Option<String> {
     let names: Vec<_> = limits.iter().map(Limit::to_string).collect();
     let names = Some(names.join(", ")).filter(|names| !names.is_empty())?;
     Some(format!(
-        "these limits do not hold for a container, as this user has no cgroup for them: {names}; \
+        "these limits do not hold for {whose}, as this user has no cgroup for them: {names}; \
          run under `systemd-run --user --scope -p Delegate=yes` to get one"
     ))
 }

@@ -7,16 +7,15 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use caged_vmm::{Disk, Vm};
+use caged_monitor::{Order, Passed};
+use caged_vmm::Disk;
 
+use super::monitor::Monitor;
 use crate::error::{Error, OnPath, Result};
 use crate::home::create_private;
 use crate::snapshot::{Bundle, Kind, Part};
 
 const BASE: &str = "base";
-
-/// Its place among the VM's disks. The image comes first.
-const INDEX: usize = 1;
 
 /// With more frozen layers than this, they are merged.
 const MAX_FROZEN: usize = 16;
@@ -90,23 +89,29 @@ impl Layers {
         }
     }
 
-    pub fn open(&self) -> Result<Disk> {
+    /// The base, the frozen layers and the live one.
+    pub fn open(&self) -> Result<(Passed, Vec<Passed>, Passed)> {
         let path = self.live.path(&self.frozen.folder);
         let live = File::options().read(true).write(true).open(&path).on("open", &path)?;
-        Disk::layered(self.base()?, self.frozen.open(Kind::Disk)?, live).map_err(Error::isolation)
+        Ok((self.base()?.into(), Passed::all(self.frozen.open(Kind::Disk)?), live.into()))
     }
 
     /// Has a paused VM go on in a new layer. Returns all that it wrote so far, not yet synced.
-    pub fn freeze(&mut self, vm: &Vm) -> Result<Bundle> {
+    pub fn freeze(&mut self, monitor: &Monitor) -> Result<Bundle> {
         let folder = &self.frozen.folder;
         let (next, file) = Part::create(folder, Kind::Disk, self.live.place() + 1)?;
-        vm.freeze_disk(INDEX, file)
-            .map_err(Error::isolation)
+        monitor
+            .order(Order::FreezeDisk { live: file.into() })
             .inspect_err(|_| next.remove(folder))?;
         let frozen = std::mem::replace(&mut self.live, next).measured(folder)?;
         let path = frozen.path(folder);
         self.frozen.parts.push(frozen);
-        seal(&path).on("freeze", &path).map(|()| self.frozen.clone())
+        seal(&path).on("freeze", &path)?;
+        // A template's layer is every account's, so a jail must not keep the means to write to it.
+        if matches!(monitor, Monitor::Jailed(_)) {
+            self.hand_over(monitor)?;
+        }
+        Ok(self.frozen.clone())
     }
 
     /// Merges the frozen layers, if there are many. Returns whether it did.
@@ -131,9 +136,9 @@ impl Layers {
         Ok(true)
     }
 
-    /// Has a paused VM let go of the layers that [`Self::compact`] removed.
-    pub fn hand_over(&self, vm: &Vm) -> Result<()> {
-        vm.replace_frozen(INDEX, self.frozen.open(Kind::Disk)?).map_err(Error::isolation)
+    /// Has a paused VM trade its frozen layers for those that are here now, open only for reading.
+    pub fn hand_over(&self, monitor: &Monitor) -> Result<()> {
+        monitor.order(Order::ReplaceFrozen { frozen: Passed::all(self.frozen.open(Kind::Disk)?) })
     }
 
     /// Unlinks the live layer, which tells the monitor not to sync it when the VM stops.

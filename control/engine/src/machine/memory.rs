@@ -1,12 +1,14 @@
 //! Saves a microVM: its memory and its disk at one instant. Every call blocks.
 
+use std::fs::File;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use caged_vmm::{Save, Vm};
+use caged_monitor::{Order, Passed};
 use rustix::fs::{Advice, fadvise};
 
 use super::disk::Layers;
+use super::monitor::Monitor;
 use super::{Machine, VmMachine};
 use crate::error::{Error, Result};
 use crate::snapshot::{Bundle, Kind, Part};
@@ -30,32 +32,33 @@ impl Saves {
     }
 
     /// The slow work, which needs no pause. Returns whether the disk's layers changed.
-    fn compact(&mut self) -> Result<bool> {
+    fn compact(&mut self, monitor: &Monitor) -> Result<bool> {
         if self.memory.parts.len() > MAX_SAVES {
-            self.merge_memory()?;
+            self.merge_memory(monitor)?;
         }
         self.disk.compact()
     }
 
-    fn merge_memory(&mut self) -> Result<()> {
+    fn merge_memory(&mut self, monitor: &Monitor) -> Result<()> {
         let (old, place) = (self.memory.clone(), self.memory.next_place());
         if old.parts.len() > 1 {
             self.memory.parts = vec![Part::write(&old.folder, Kind::Memory, place, |file| {
-                caged_vmm::merge_snapshots(&old.open(Kind::Memory)?, file).map_err(Error::monitor)
+                let chain = Passed::all(old.open(Kind::Memory)?);
+                monitor.order(Order::MergeSnapshots { chain, into: lend(file)? })
             })?];
             old.remove();
         }
         Ok(())
     }
 
-    fn add(&mut self, vm: &Vm, has_new_layers: bool) -> Result<Bundle> {
+    fn add(&mut self, monitor: &Monitor, has_new_layers: bool) -> Result<Bundle> {
         if has_new_layers {
-            self.disk.hand_over(vm)?;
+            self.disk.hand_over(monitor)?;
         }
         let (folder, place) = (&self.memory.folder, self.memory.next_place());
-        let write = |file: &_| vm.save(file, Save::Changes).map_err(Error::monitor);
+        let write = |file: &_| monitor.order(Order::SaveChanges { into: lend(file)? });
         self.memory.parts.push(Part::write(folder, Kind::Memory, place, write)?);
-        let mut saved = self.disk.freeze(vm)?;
+        let mut saved = self.disk.freeze(monitor)?;
         saved.parts.extend_from_slice(&self.memory.parts);
         Ok(saved)
     }
@@ -69,8 +72,7 @@ impl VmMachine {
 
     /// As [`Self::save`], for a guest whose agent has been told to hold, and is to go on holding.
     pub fn save_held(&self) -> Result<Bundle> {
-        let (pause, resume) = (|| self.vm.pause(), || self.vm.resume());
-        self.save_between(|| pause().map_err(Error::monitor), || resume().map_err(Error::monitor))
+        self.save_between(|| self.monitor.order(Order::Pause), || self.monitor.order(Order::Resume))
     }
 
     /// As [`Self::save`], for this many copies, and in a pause of its own unless it `is_paused`.
@@ -88,7 +90,7 @@ impl VmMachine {
         let mut saves = lock(&self.saves);
         let changes: u64 = saves.memory.parts.iter().skip(1).map(|part| part.cost).sum();
         if changes.saturating_mul(copies as u64) > saves.memory.bytes() {
-            saves.merge_memory()?;
+            saves.merge_memory(&self.monitor)?;
         }
         saved.parts.extend_from_slice(&saves.memory.parts);
         Ok(saved)
@@ -98,10 +100,10 @@ impl VmMachine {
     pub fn page_out(&self) -> Result<()> {
         self.save()?;
         let mut saves = lock(&self.saves);
-        saves.merge_memory()?;
+        saves.merge_memory(&self.monitor)?;
         let saved = &saves.memory;
         saved.sync()?;
-        self.vm.page_out(saved.open(Kind::Memory)?).map_err(Error::monitor)?;
+        self.monitor.order(Order::PageOut { chain: Passed::all(saved.open(Kind::Memory)?) })?;
         for file in saved.open(Kind::Memory)? {
             // It is only advice, and leaves the pages that other VMs have mapped.
             let _ = fadvise(file, 0, None, Advice::DontNeed);
@@ -115,13 +117,17 @@ impl VmMachine {
         resume: impl FnOnce() -> Result<()>,
     ) -> Result<Bundle> {
         let mut saves = lock(&self.saves);
-        let has_new_layers = saves.compact()?;
+        let has_new_layers = saves.compact(&self.monitor)?;
         pause()?;
-        let saved = saves.add(&self.vm, has_new_layers);
+        let saved = saves.add(&self.monitor, has_new_layers);
         let saved = resume().and(saved)?;
         // Disks that outlast a crash may come to lie on these layers.
         saved.only(&[Kind::Disk]).sync().map(|()| saved)
     }
+}
+
+fn lend(file: &File) -> Result<Passed> {
+    file.try_clone().map(Passed::from).map_err(Error::isolation)
 }
 
 /// Whether this host, and this release, can restore the memory in `saved`.

@@ -2,7 +2,9 @@
 
 mod container;
 mod disk;
+mod jail;
 mod memory;
+mod monitor;
 mod template;
 mod virtiofs;
 mod vm;
@@ -12,6 +14,7 @@ use std::time::Duration;
 
 pub use self::container::{ContainerMachine, ContainerPlan, unenforced_notice};
 pub use self::disk::{Layers, blank as blank_disk};
+pub use self::jail::{Cell, Jailed};
 pub use self::memory::check_restorable;
 pub use self::template::Template;
 pub use self::virtiofs::{find as find_virtiofsd, tag as mount_tag};

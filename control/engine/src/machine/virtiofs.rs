@@ -121,9 +121,9 @@ impl Drop for Daemon {
 }
 
 /// Adds what a daemon has said to the reason why its VM did not boot.
-pub fn explain(daemons: &[Daemon], error: caged_vmm::Error) -> Error {
+pub fn explain(daemons: &[Daemon], error: Error) -> Error {
     match daemons.iter().find_map(Daemon::last_words) {
         Some(words) => Error::isolation(format!("{error}; virtiofsd said {words:?}")),
-        None => Error::isolation(error),
+        None => error,
     }
 }

@@ -10,13 +10,14 @@ use std::time::Duration;
 
 use caged_binaries::SealedFile;
 use caged_images::Image;
+use caged_monitor::{Blueprint, Order, Origin, Passed, Remains};
 use caged_protocol::VSOCK_PORT;
-use caged_vmm::{Disk, Vm};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair, sockopt};
 
 use super::disk::Layers;
+use super::jail::Cell;
 use super::memory::Saves;
+use super::monitor::Monitor;
 use super::virtiofs::{self, Daemon};
 use super::{Machine, OomCounter, PostMortem, last_lines};
 use crate::Mount;
@@ -37,10 +38,12 @@ pub struct VmPlan<'a> {
     pub folder: &'a Path,
     pub socket: UnixStream,
     pub link: Arc<Link>,
+    /// Where its monitor is to be jailed, if it is.
+    pub cell: Option<Cell<'a>>,
 }
 
 pub struct VmMachine {
-    pub(super) vm: Vm,
+    pub(super) monitor: Monitor,
     pub(super) saves: Mutex<Saves>,
     /// Whether its agent held its processes for the last pause.
     pub(super) is_held: AtomicBool,
@@ -68,53 +71,51 @@ impl VmPlan<'_> {
             .get(|| caged_images::initramfs(caged_binaries::AGENT))
             .and_then(File::try_clone)
             .map_err(Error::isolation)?;
-        let (frames, wire) = frame_sockets().map_err(Error::isolation)?;
-        // The agent expects the image as the first disk, and the writable one as the second.
-        let mut builder = Vm::builder(open_kernel(kernel)?)
-            .vcpus(size.cpus)
-            .memory_mib(size.memory_mib)
-            .initramfs(initramfs)
-            .disk(self.image_disk()?)
-            .disk(disk.open()?)
-            .vsock_accept(VSOCK_PORT, self.socket)
-            .network(wire, caged_egress::MTU);
-        let mut daemons = Vec::new();
+        let (kernel, mut daemons, mut shared_folders) =
+            (open_kernel(kernel)?, Vec::new(), Vec::new());
         for (index, mount) in mounts.iter().enumerate() {
             let (daemon, socket) = Daemon::start(mount, self.folder)?;
-            builder = builder.shared_folder(virtiofs::tag(index), socket);
+            shared_folders.push((virtiofs::tag(index), socket.into()));
             daemons.push(daemon);
         }
+        let origin = Origin::Kernel {
+            kernel: kernel.into(),
+            initramfs: initramfs.into(),
+            vcpus: size.cpus,
+            memory_mib: size.memory_mib,
+            shared_folders,
+        };
+        let memory = Bundle::empty(self.folder);
+        self.start(origin, Saves::new(disk, memory), daemons)
+    }
+
+    /// The parts of `memory`, and `disk`, are in the plan's folder.
+    pub fn restore(self, memory: Bundle, disk: Layers) -> Result<VmMachine> {
+        let origin = Origin::Snapshot(Passed::all(memory.open(Kind::Memory)?));
+        self.start(origin, Saves::new(disk, memory), Vec::new())
+    }
+
+    fn start(self, origin: Origin, saves: Saves, daemons: Vec<Daemon>) -> Result<VmMachine> {
+        let (frames, wire) = frame_sockets().map_err(Error::isolation)?;
+        let (image, (base, frozen, live)) = (self.image.erofs(), saves.disk.open()?);
+        let blueprint = Blueprint {
+            origin,
+            image: File::open(image).on("open the image", image)?.into(),
+            base,
+            frozen,
+            live,
+            agent: (VSOCK_PORT, self.socket.into()),
+            network: (wire.into(), caged_egress::MTU),
+        };
+        let monitor = Monitor::start(blueprint, self.cell.as_ref());
         Ok(VmMachine {
-            vm: builder.boot().map_err(|error| virtiofs::explain(&daemons, error))?,
-            saves: Mutex::new(Saves::new(disk, Bundle::empty(self.folder))),
+            monitor: monitor.map_err(|error| virtiofs::explain(&daemons, error))?,
+            saves: Mutex::new(saves),
             link: self.link,
             frames: Some(frames),
             is_held: AtomicBool::new(false),
             _daemons: daemons,
         })
-    }
-
-    /// The parts of `memory`, and `disk`, are in the plan's folder.
-    pub fn restore(self, memory: Bundle, disk: Layers) -> Result<VmMachine> {
-        let (frames, wire) = frame_sockets().map_err(Error::isolation)?;
-        let restorer = Vm::restorer(memory.open(Kind::Memory)?)
-            .disk(self.image_disk()?)
-            .disk(disk.open()?)
-            .vsock_accept(VSOCK_PORT, self.socket)
-            .network(wire, caged_egress::MTU);
-        Ok(VmMachine {
-            vm: restorer.restore().map_err(Error::monitor)?,
-            saves: Mutex::new(Saves::new(disk, memory)),
-            link: self.link,
-            frames: Some(frames),
-            is_held: AtomicBool::new(false),
-            _daemons: Vec::new(),
-        })
-    }
-
-    fn image_disk(&self) -> Result<Disk> {
-        let path = self.image.erofs();
-        Disk::read_only(File::open(path).on("open the image", path)?).map_err(Error::isolation)
     }
 }
 
@@ -129,10 +130,14 @@ fn frame_sockets() -> rustix::io::Result<(OwnedFd, OwnedFd)> {
 }
 
 impl VmMachine {
+    pub fn notices(&self) -> Vec<String> {
+        self.monitor.notices()
+    }
+
     /// The agent holds its processes first, so that a copy can be told who it is before they run.
     pub(super) fn pause_within(&self, patience: Duration) -> Result<()> {
         self.is_held.store(self.link.hold(patience), Ordering::Relaxed);
-        self.vm.pause().map_err(Error::isolation).inspect_err(|_| self.link.release())
+        self.monitor.order(Order::Pause).inspect_err(|_| self.link.release())
     }
 }
 
@@ -146,7 +151,7 @@ impl Machine for VmMachine {
     }
 
     fn resume(&self) -> Result<()> {
-        self.vm.resume().map_err(Error::isolation).map(|()| self.link.release())
+        self.monitor.order(Order::Resume).map(|()| self.link.release())
     }
 
     fn as_vm(&self) -> Option<&Self> {
@@ -154,15 +159,13 @@ impl Machine for VmMachine {
     }
 
     fn post_mortem(&self, patience: Duration) -> PostMortem {
-        // A dying agent hangs up before the kernel has printed its panic.
-        let ended = &mut [PollFd::from_borrowed_fd(self.vm.ended(), PollFlags::IN)];
-        let _ = poll(ended, Some(&Timespec::try_from(patience).unwrap_or_default()));
-        let console = last_lines(&String::from_utf8_lossy(&self.vm.console()));
+        let Remains { exit, console } = self.monitor.remains(patience);
+        let console = last_lines(&String::from_utf8_lossy(&console));
         let says = |marker| console.lines().find_map(|line| line.get(line.find(marker)?..));
         let last_words = says("caged-agent: ").or_else(|| says("Kernel panic"));
-        let cause = self.vm.exit().map(|exit| match last_words {
+        let cause = exit.map(|exit| match last_words {
             Some(words) => format!("{exit}, after printing {words:?}"),
-            None => exit.to_string(),
+            None => exit,
         });
         PostMortem { cause, console }
     }
@@ -175,6 +178,6 @@ impl Machine for VmMachine {
         if !keep_disk {
             lock(&self.saves).disk.discard();
         }
-        self.vm.stop();
+        self.monitor.stop();
     }
 }

@@ -16,8 +16,8 @@ use crate::error::Result;
 use crate::guest::Link;
 use crate::home::SandboxFolder;
 use crate::machine::{
-    ContainerMachine, ContainerPlan, Layers, Machine, Template, VmMachine, VmPlan, blank_disk,
-    mount_tag,
+    Cell, ContainerMachine, ContainerPlan, Layers, Machine, Template, VmMachine, VmPlan,
+    blank_disk, mount_tag,
 };
 use crate::network::Tls;
 use crate::progress::Reporter;
@@ -76,8 +76,10 @@ impl Site<'_> {
             let notices = container.notices().collect();
             return Ok(Started { machine: Box::new(container), greeting, notices, began });
         }
-        let folder = self.folder.guest_files();
-        let plan = VmPlan { image: self.image, folder, socket, link };
+        let (folder, jail) = (self.folder.guest_files(), self.folder.jail());
+        let cell = Cell { name: &self.info.id, folder: &jail, size: self.info.size() };
+        let cell = self.state.has_jail()?.then_some(cell);
+        let plan = VmPlan { image: self.image, folder, socket, link, cell };
         let (restored, mut began) = (Greeting::Restored { template: None }, Instant::now());
         let (machine, greeting) = match start {
             Start::Saved(saved) => (restore(plan, &saved)?, restored),
@@ -100,7 +102,7 @@ impl Site<'_> {
                 self.start_new(plan, [kernel, blank], cold || !self.info.mounts.is_empty())?
             }
         };
-        Ok(Started { machine: Box::new(machine), greeting, notices: Vec::new(), began })
+        Ok(Started { notices: machine.notices(), machine: Box::new(machine), greeting, began })
     }
 
     fn start_new(

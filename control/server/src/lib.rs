@@ -8,6 +8,7 @@ mod approvals;
 mod authentication;
 mod browser;
 mod caller;
+mod crowding;
 mod dashboard;
 mod database;
 mod error;

@@ -12,14 +12,16 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 
+use crate::crowding::Seat;
+
 /// How long the rest of a request is read and thrown away.
 const LINGER: Duration = Duration::from_secs(10);
 
-pub struct Lingering(Option<TcpStream>);
+pub struct Lingering(Option<(TcpStream, Seat)>);
 
 impl Lingering {
-    pub fn new(stream: TcpStream) -> Self {
-        Self(Some(stream))
+    pub fn new(stream: TcpStream, seat: Seat) -> Self {
+        Self(Some((stream, seat)))
     }
 
     fn with<T>(
@@ -27,14 +29,15 @@ impl Lingering {
         poll: impl FnOnce(Pin<&mut TcpStream>) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
         let gone = || Poll::Ready(Err(io::ErrorKind::NotConnected.into()));
-        self.get_mut().0.as_mut().map(Pin::new).map_or_else(gone, poll)
+        self.get_mut().0.as_mut().map(|(stream, _)| Pin::new(stream)).map_or_else(gone, poll)
     }
 }
 
 impl Drop for Lingering {
     fn drop(&mut self) {
-        if let (Some(mut stream), Ok(runtime)) = (self.0.take(), Handle::try_current()) {
+        if let (Some((mut stream, seat)), Ok(runtime)) = (self.0.take(), Handle::try_current()) {
             runtime.spawn(async move {
+                let _seat = seat;
                 stream.shutdown().await?;
                 let mut sink = tokio::io::sink();
                 tokio::time::timeout(LINGER, tokio::io::copy(&mut stream, &mut sink)).await?

@@ -21,6 +21,7 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 use crate::Error;
+use crate::crowding::Crowding;
 use crate::linger::Lingering;
 use crate::settings::Settings;
 
@@ -30,6 +31,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub struct Listener {
     socket: TcpListener,
     tls: Option<TlsAcceptor>,
+    crowding: Crowding,
     pub address: SocketAddr,
     pub activity: Arc<Activity>,
 }
@@ -61,7 +63,14 @@ impl Listener {
         let failed = || Error::io(format!("listen on {address} (--listen chooses another)"));
         let socket = TcpListener::bind(address).await.map_err(failed())?;
         let address = socket.local_addr().map_err(failed())?;
-        Ok(Self { socket, tls, address, activity: Arc::new(Activity(Instant::now().into())) })
+        let crowding = Crowding::new(settings.connections);
+        Ok(Self {
+            socket,
+            tls,
+            crowding,
+            address,
+            activity: Arc::new(Activity(Instant::now().into())),
+        })
     }
 
     /// Dropping the future drops every request, and so each sandbox that is still being made.
@@ -78,9 +87,16 @@ impl Listener {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
+            let Some(seat) = self.crowding.seat(peer.ip()) else {
+                // With TLS, saying why would take a handshake.
+                if self.tls.is_none() {
+                    self.crowding.turn_away(stream);
+                }
+                continue;
+            };
             // It fails only for a connection that is gone.
             let _ = stream.set_nodelay(true);
-            let stream = Lingering::new(stream);
+            let stream = Lingering::new(stream, seat);
             let (router, tls, activity) = (router.clone(), self.tls.clone(), self.activity.clone());
             connections.spawn(async move {
                 match tls {

@@ -38,6 +38,8 @@ pub struct Settings {
     pub preview_rate: Option<u32>,
     /// The same for each account, at the API.
     pub request_rate: Option<u32>,
+    /// How many one address may have open. Zero is no limit.
+    pub connections: Option<usize>,
     pub smtp: Option<Relay>,
 }
 

@@ -3,9 +3,9 @@
 use caged_server::Plan;
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 
-use crate::fixture::Host;
+use crate::fixture::{Host, eventually};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_account_past_its_rate_waits_and_slows_no_other() {
@@ -23,6 +23,32 @@ async fn an_account_past_its_rate_waits_and_slows_no_other() {
     for _ in 0..5 {
         host.client.get("account").await;
     }
+    host.end().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_address_with_too_many_connections_is_turned_away_and_no_other() {
+    let host = Host::new("[server]\nconnections = 3").await;
+    let url = host.client.request("GET account").build().unwrap().url().clone();
+    let connect = async || {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind("127.0.0.2:0".parse().unwrap()).unwrap();
+        socket.connect(url.authority().parse().unwrap()).await.unwrap()
+    };
+    let silent = [connect().await, connect().await, connect().await];
+    let mut answer = String::new();
+    connect().await.read_to_string(&mut answer).await.unwrap();
+    assert!(answer.starts_with("HTTP/1.1 429") && answer.contains("`connections`"), "{answer}");
+    host.client.get("account").await;
+
+    drop(silent);
+    eventually(async || {
+        let (mut stream, mut status) = (connect().await, [0; 12]);
+        stream.write_all(b"GET /v1/account HTTP/1.1\r\nHost: localhost\r\n\r\n").await.ok()?;
+        stream.read_exact(&mut status).await.ok()?;
+        (status == *b"HTTP/1.1 401").then_some(())
+    })
+    .await;
     host.end().await;
 }
 

@@ -101,6 +101,23 @@ fn a_one_shot_run_fails_with_its_server_and_the_record_says_so() {
 }
 
 #[test]
+fn only_a_shared_server_without_the_jail_recommends_it() {
+    let shared = "[server]\npublic_url = 'https://caged.example'";
+    let jailed = format!("jail = true\n{shared}");
+    for (config, recommends) in [("", false), (shared, true), (&jailed, false)] {
+        let user = User::new();
+        fs::create_dir_all(user.home()).unwrap();
+        fs::write(user.home().join("config.toml"), config).unwrap();
+        let mut server = serve(&user);
+        user.stdout(&["list"]);
+        let log = server.0.stderr.take().unwrap();
+        drop(server);
+        let log = std::io::read_to_string(log).unwrap();
+        assert_eq!(log.contains("`jail = true`"), recommends, "{config}: {log}");
+    }
+}
+
+#[test]
 fn commands_that_start_together_share_one_server() {
     let user = User::new();
     let calls = [(); 6].map(|()| user.caged(&["keys", "create", "k"]).spawn().unwrap());

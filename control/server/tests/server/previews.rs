@@ -136,6 +136,32 @@ async fn a_shared_link_has_a_password_and_a_rate_and_the_owner_has_neither() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn another_accounts_key_link_and_cookie_open_no_preview() {
+    let host = Host::new("[server]\nallow_containers = true").await;
+    let [owner, stranger] = ["a", "b"].map(|name| host.owner(name, caged_server::Plan::Team));
+    let ((sandbox, url), (own, own_url)) = (serve_site(&owner).await, serve_site(&stranger).await);
+    owner.ok(&format!("POST {sandbox}/ports/3000/protect"), json!({ "password": "pass" })).await;
+    let own_link = async || {
+        let link = stranger.ok(&format!("POST {own}/ports/3000/link"), Value::Null).await;
+        link["url"].as_str().unwrap().to_owned()
+    };
+    let welcome = visit(&stranger, &own_link().await).send().await.unwrap();
+    let cookie = cookies(&welcome)[0].split(';').next().unwrap();
+
+    let attempts = [
+        (visit(&stranger, &url).bearer_auth(&stranger.key), 401),
+        (visit(&stranger, &url).header("cookie", cookie), 401),
+        (visit(&stranger, &own_link().await.replace(&own_url, &url)), 403),
+        (stranger.request(&format!("POST {sandbox}/ports/3000/link")), 404),
+        (visit(&stranger, &url).basic_auth("any", Some("pass")), 200),
+    ];
+    for (attempt, expected) in attempts {
+        assert_eq!(status(attempt).await, expected);
+    }
+    host.end().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_shared_server_allows_a_hundred_requests_a_minute() {
     let host = Host::new("").await;
     let (client, (_, url)) = (&host.client, serve_site(&host.client).await);

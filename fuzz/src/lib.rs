@@ -25,7 +25,7 @@ pub use crate::network::{dns, frames};
 pub use crate::project::caged_yaml;
 pub use crate::snapshots::vm_snapshots;
 pub use crate::usage::usage;
-pub use crate::virtio::{balloon_and_entropy, block, net, vsock};
+pub use crate::virtio::{block, net, small_devices, vsock};
 
 /// Reads values until `input` is used up.
 fn each<'a, T: Arbitrary<'a>>(input: &'a [u8]) -> impl Iterator<Item = T> {

@@ -18,6 +18,6 @@ macro_rules! targets {
 }
 
 targets! {
-    block net vsock balloon_and_entropy frames dns agent_protocol usage
+    block net vsock small_devices frames dns agent_protocol usage
     image_layers file_snapshots vm_snapshots caged_yaml
 }

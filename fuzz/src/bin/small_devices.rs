@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| caged_fuzz::balloon_and_entropy(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| caged_fuzz::small_devices(input));

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
-use std::os::unix::net::UnixDatagram;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, LazyLock};
 
 use caged_egress::{
@@ -10,6 +10,7 @@ use caged_egress::{
     Settings, Setup, Sink, Warden,
 };
 use etherparse::{IpHeaders, PacketBuilder, PacketBuilderStep, SlicedPacket, TransportSlice};
+use rustix::io::{read, retry_on_intr, write};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
 const VIRTIO_HEADER: [u8; 12] = [0; 12];
@@ -55,7 +56,7 @@ impl Warden for Engine {
 pub struct Guest {
     // It stops first, so that it never finds the wire gone.
     _egress: Egress,
-    wire: UnixDatagram,
+    wire: OwnedFd,
     /// By the guest's port, the sequence and the acknowledgement that the stack expects next.
     pub expected: HashMap<u16, (u32, u32)>,
     /// The last four bytes of the last datagram, which in an answer to a lookup are the address.
@@ -82,11 +83,11 @@ impl Guest {
         let (hostname, settings, sink) = ("guest".into(), settings.into(), Arc::new(Engine));
         let setup = Setup { frames, hostname, policy, settings, interception, capture: None, sink };
         let egress = Egress::start(setup).unwrap();
-        Self { _egress: egress, wire: wire.into(), expected: HashMap::new(), looked_up: GATEWAY }
+        Self { _egress: egress, wire, expected: HashMap::new(), looked_up: GATEWAY }
     }
 
     pub fn send(&self, frame: &[u8]) {
-        self.wire.send(&[&VIRTIO_HEADER, frame].concat()).unwrap();
+        retry_on_intr(|| write(&self.wire, &[&VIRTIO_HEADER, frame].concat())).unwrap();
     }
 
     pub fn send_udp(&self, to: Ipv4Addr, ports: (u16, u16), payload: &[u8]) {
@@ -109,7 +110,8 @@ impl Guest {
     /// Returns whether it was the marker's.
     fn read_reply(&mut self) -> bool {
         let mut buffer = [0; 1 << 16];
-        let len = self.wire.recv(&mut buffer).unwrap();
+        // The fuzzer's timer is a signal.
+        let len = retry_on_intr(|| read(&self.wire, &mut buffer)).unwrap();
         let frame = &buffer[VIRTIO_HEADER.len()..len];
         match SlicedPacket::from_ethernet(frame).expect("the stack sent a bad frame").transport {
             Some(TransportSlice::Tcp(segment)) => {

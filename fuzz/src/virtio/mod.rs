@@ -6,15 +6,18 @@ use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::time::Duration;
 
 use arbitrary::Arbitrary;
-use caged_devices::Device;
 use caged_devices::balloon::Balloon;
 use caged_devices::block::{Block, Disk};
 use caged_devices::entropy::Entropy;
+use caged_devices::fs::{Daemon, SharedFolder};
 use caged_devices::net::Net;
 use caged_devices::vsock::Vsock;
+use caged_devices::{Device, Memory};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+use vm_memory::GuestAddress;
 
 use self::driver::{Driver, Mischief};
 use crate::words::Few;
@@ -169,9 +172,21 @@ pub fn vsock(input: &[u8]) {
     });
 }
 
-/// The two devices that have no requests, but only buffers.
-pub fn balloon_and_entropy(input: &[u8]) {
+/// The devices that parse no requests: the balloon, entropy, and a folder, whose daemon does.
+pub fn small_devices(input: &[u8]) {
     let release = |block: std::ops::Range<usize>| assert!(block.len() <= 1 << 20);
     drive(Balloon::new(release), input, |_, (): ()| {});
     drive(Entropy, input, |_, (): ()| {});
+    let (daemon, _its_socket) = deaf_daemon();
+    drive(SharedFolder::new("tag".into(), daemon), input, |_, (): ()| {});
+}
+
+/// A `virtiofsd` that offers every feature, and then reads nothing.
+fn deaf_daemon() -> (Daemon, UnixStream) {
+    let (mut theirs, ours) = UnixStream::pair().unwrap();
+    let (get_features, is_reply, len) = (1, 5, 8);
+    let reply = [get_features, is_reply, len, u32::MAX, u32::MAX].map(u32::to_le_bytes);
+    theirs.write_all(reply.as_flattened()).unwrap();
+    let memory = Memory::from_ranges(&[(GuestAddress(0), 4096)]).unwrap();
+    (Daemon::greet(ours, &memory, &file_with(&[]), Duration::MAX).unwrap(), theirs)
 }

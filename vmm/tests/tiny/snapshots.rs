@@ -56,6 +56,17 @@ fn a_guest_counts_on_from_every_link_of_a_chain() {
     }
 }
 
+/// The snapshot was taken in the lab. Another processor gets as far as comparing itself with it.
+#[test]
+#[ignore = "needs KVM"]
+fn a_guest_that_a_release_saved_counts_on() {
+    let released = file_with(include_bytes!("released/0.1.0.memory"));
+    match Vm::restorer(vec![released]).disk(layered_disk()).restore() {
+        Ok(vm) => drop(count_on(&vm, None)),
+        Err(error) => assert!(error.to_string().contains("from another CPU"), "{error}"),
+    }
+}
+
 #[test]
 #[ignore = "needs KVM"]
 fn calls_at_the_wrong_moment_and_other_devices_are_refused() {

@@ -163,6 +163,21 @@ proptest! {
 }
 
 #[test]
+fn a_layer_that_a_release_wrote_reads_as_it_did() {
+    let middle = WINDOW / 2;
+    let changes = [Change::Write(middle - 512..middle + 8192, 9), Change::Zero(0..8192, true)];
+    let (live, mut model) = (file_with(&[]), pattern(0, WINDOW));
+    let mut disk = open(&[], &live).unwrap();
+    changes.iter().for_each(|change| apply(change, &mut disk, &mut model));
+
+    let released = file_with(include_bytes!("released/0.1.0.layer"));
+    let as_frozen = open(&[share(&released)], &file_with(&[])).unwrap();
+    assert!(read(&as_frozen, 0..WINDOW) == model);
+    drop(as_frozen);
+    assert!(read(&open(&[], &released).unwrap(), 0..WINDOW) == model);
+}
+
+#[test]
 fn a_new_layer_of_a_large_disk_is_tiny() {
     let (base, live) = (file_with(&[]), file_with(&[]));
     base.set_len(50 << 30).unwrap();

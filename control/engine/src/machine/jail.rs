@@ -27,6 +27,9 @@ const DYING_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_TASKS: u32 = 32;
 const OWN_MEMORY_MIB: u32 = 128;
 
+/// In characters.
+const MAX_SAID: usize = 500;
+
 /// Whose jail it is, and where it is noted for the clean-up after a crash.
 pub struct Cell<'a> {
     pub name: &'a str,
@@ -76,8 +79,12 @@ impl Jailed {
     }
 
     pub fn remains(&self, patience: Duration) -> Remains {
-        let read =
-            |answer| if let Answer::Remains(remains) = answer { Some(remains) } else { None };
+        let read = |answer| match answer {
+            Answer::Remains(Remains { exit, console }) => {
+                Some(Remains { exit: exit.as_deref().map(cut), console })
+            }
+            _ => None,
+        };
         self.ask(&Request::Examine(patience), patience + PATIENCE, read)
             .unwrap_or_else(|why| Remains { exit: Some(why), console: Vec::new() })
     }
@@ -95,8 +102,8 @@ impl Jailed {
             |answer| if let Answer::Outcome(outcome) = answer { Some(outcome) } else { None };
         match self.ask(request, patience, read).map_err(Error::isolation)? {
             Ok(()) => Ok(()),
-            Err(Failure::Snapshot(cause)) => Err(Error::Snapshot(cause)),
-            Err(other) => Err(Error::isolation(other)),
+            Err(Failure::Snapshot(cause)) => Err(Error::Snapshot(cut(&cause))),
+            Err(Failure::Other(cause)) => Err(Error::isolation(cut(&cause))),
         }
     }
 
@@ -126,9 +133,14 @@ impl Jailed {
         }
         match self.jail.log(Duration::ZERO).trim() {
             "" => "its jailed monitor was killed".into(),
-            log => format!("its jailed monitor ended, after printing {log:.500?}"),
+            log => format!("its jailed monitor ended, after printing {:?}", cut(log)),
         }
     }
+}
+
+/// A monitor's words go into the record, and it chooses how many there are.
+fn cut(words: &str) -> String {
+    words.chars().take(MAX_SAID).collect()
 }
 
 impl Drop for Jailed {

@@ -48,12 +48,12 @@ const EVENTS: &[c_long] = &[
     libc::SYS_poll,
     libc::SYS_ppoll,
 ];
-/// Nothing here opens a file or changes its mode, its owner or its name.
+/// Nothing here opens a file or changes its mode, its owner or its name. Nor does any lock one,
+/// which would keep other sandboxes from a template's layer.
 const OPEN_FILES: &[c_long] = &[
     libc::SYS_close,
     libc::SYS_fallocate,
     libc::SYS_fdatasync,
-    libc::SYS_flock,
     libc::SYS_fstat,
     libc::SYS_ftruncate,
     libc::SYS_lseek,
@@ -118,7 +118,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_jail_can_start_a_thread_but_no_file_socket_or_process() {
+    fn a_jail_can_start_a_thread_but_no_file_lock_socket_or_process() {
         let (reader, _writer) = std::io::pipe().unwrap();
         let open = File::from(std::os::fd::OwnedFd::from(reader));
         let confined = move || {
@@ -127,6 +127,7 @@ mod tests {
             [
                 File::open("/dev/null").map(drop),
                 open.set_permissions(Permissions::from_mode(0o666)),
+                open.lock(),
                 UdpSocket::bind("127.0.0.1:0").map(drop),
                 Command::new("/bin/true").status().map(drop),
             ]

@@ -1,6 +1,6 @@
 //! What a script answers.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 /// Token counts, by kind. Each format's own overlaps are worked out from these.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,7 +49,6 @@ pub struct Reply {
     pub(crate) text: String,
     pub(crate) tools: Vec<ToolCall>,
     pub(crate) usage: Usage,
-    pub(crate) usage_fields: Map<String, Value>,
     pub(crate) model: Option<String>,
     pub(crate) error: Option<u16>,
     pub(crate) gzip: bool,
@@ -87,12 +86,6 @@ impl Reply {
     /// Reports tokens of every kind.
     pub fn usage(self, usage: Usage) -> Self {
         Self { usage, ..self }
-    }
-
-    /// Adds a field to the usage object, such as OpenRouter's `cost`.
-    pub fn usage_field(mut self, name: &str, value: Value) -> Self {
-        self.usage_fields.insert(name.to_owned(), value);
-        self
     }
 
     /// Names another model than the one that was asked for.

@@ -113,11 +113,6 @@ impl Receipt {
         self.document.get("public_key").and_then(Value::as_str).unwrap_or_default()
     }
 
-    /// Reads a receipt that was saved as JSON, also with a byte order mark or in UTF-16.
-    pub fn from_saved(bytes: &[u8]) -> Result<Self> {
-        caged_notation::decode(bytes).parse()
-    }
-
     pub(super) fn sign(claims: Claims, key: &Key) -> Result<Self> {
         let mut document: Document = serde_json::to_value(&claims)
             .and_then(serde_json::from_value)

@@ -14,13 +14,13 @@ pub fn whole(call: &Call<'_>) -> Value {
         "content": blocks(call),
         "stop_reason": stop_reason(call),
         "stop_sequence": null,
-        "usage": call.usage(with(counts(call), json!({
+        "usage": with(counts(call), json!({
             "cache_creation": {
                 "ephemeral_5m_input_tokens": usage.cache_write,
                 "ephemeral_1h_input_tokens": usage.cache_write_long,
             },
             "service_tier": "standard",
-        }))),
+        })),
     })
 }
 
@@ -48,8 +48,7 @@ pub fn stream(call: &Call<'_>) -> Vec<String> {
         events.push(json!({"type": "content_block_stop", "index": index}));
     }
     let delta = json!({"stop_reason": stop_reason(call), "stop_sequence": null});
-    events
-        .push(json!({"type": "message_delta", "delta": delta, "usage": call.usage(counts(call))}));
+    events.push(json!({"type": "message_delta", "delta": delta, "usage": counts(call)}));
     events.push(json!({"type": "message_stop"}));
     events.iter().map(named).collect()
 }

@@ -58,7 +58,7 @@ fn finish_reason(call: &Call<'_>) -> &'static str {
 fn usage(call: &Call<'_>) -> Value {
     let usage = call.reply.usage;
     let is_xai = call.request.host == "api.x.ai";
-    call.usage(json!({
+    json!({
         "prompt_tokens": usage.prompt(),
         "prompt_tokens_details": {
             "cached_tokens": usage.cache_read,
@@ -67,5 +67,5 @@ fn usage(call: &Call<'_>) -> Value {
         "completion_tokens": if is_xai { usage.visible_output() } else { usage.output },
         "completion_tokens_details": {"reasoning_tokens": usage.reasoning},
         "total_tokens": usage.total(),
-    }))
+    })
 }

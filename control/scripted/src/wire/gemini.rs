@@ -39,12 +39,12 @@ fn chunk(call: &Call<'_>, parts: &[Value], output: u64) -> Value {
         "responseId": call.id("", 0),
         "modelVersion": call.model(),
         "candidates": [{"index": 0, "content": {"role": "model", "parts": parts}}],
-        "usageMetadata": call.usage(json!({
+        "usageMetadata": {
             "promptTokenCount": usage.prompt(),
             "cachedContentTokenCount": usage.cache_read,
             "candidatesTokenCount": output,
             "thoughtsTokenCount": usage.reasoning,
             "totalTokenCount": usage.prompt() + output + usage.reasoning,
-        })),
+        },
     })
 }

@@ -73,10 +73,6 @@ impl Call<'_> {
     fn id(&self, prefix: &str, index: usize) -> String {
         format!("{prefix}scripted{:04}{index:02}", self.request.turn)
     }
-
-    fn usage(&self, counts: Value) -> Value {
-        with(counts, Value::Object(self.reply.usage_fields.clone()))
-    }
 }
 
 /// `object`, with `fields` over its own.

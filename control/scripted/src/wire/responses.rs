@@ -14,7 +14,7 @@ pub fn whole(call: &Call<'_>) -> Value {
         "model": call.model(),
         "service_tier": "default",
         "output": items(call),
-        "usage": call.usage(json!({
+        "usage": {
             "input_tokens": usage.prompt(),
             "input_tokens_details": {
                 "cached_tokens": usage.cache_read,
@@ -27,7 +27,7 @@ pub fn whole(call: &Call<'_>) -> Value {
             "output_tokens": usage.output,
             "output_tokens_details": {"reasoning_tokens": usage.reasoning},
             "total_tokens": usage.total(),
-        })),
+        },
     })
 }
 

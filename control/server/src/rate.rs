@@ -30,12 +30,16 @@ impl Default for Window {
 impl Window {
     /// Counts a request. If it is one too many, returns the seconds to wait. A `rate` of 0 is none.
     pub fn count(&mut self, rate: u32) -> Option<u64> {
+        // A preview gains a rate when its server becomes shared, and owes nothing from before.
+        if rate == 0 {
+            return None;
+        }
         if self.began.elapsed() >= MINUTE {
             *self = Self::default();
         }
         self.requests = self.requests.saturating_add(1);
         let wait = || MINUTE.saturating_sub(self.began.elapsed()).as_secs() + 1;
-        (rate != 0 && self.requests > rate).then(wait)
+        (self.requests > rate).then(wait)
     }
 }
 

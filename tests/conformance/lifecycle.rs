@@ -106,20 +106,25 @@ pub async fn a_full_record_ends_the_sandbox(isolation: Isolation) {
 
 pub async fn an_unwritable_record_pauses_the_sandbox_and_loses_nothing(isolation: Isolation) {
     let sandbox = Fixture::new(isolation).await;
-    // It goes on until it sees a gap in time, and then says how many files it made.
-    let worker = "mkfifo never; echo up; for ((n = 1, last = SECONDS; SECONDS - last < 4; n++)); do
-        last=$SECONDS; : > made-$n; read -t 0.1 <> never; done; echo $((n - 1)) made";
+    // It prints the time first, after each file and last, so a pause is a gap between two lines.
+    let worker = "echo up $SECONDS; until [[ -e stop ]]; do
+        : > made-$((++n)); sleep 0.1; echo $SECONDS; done; echo $SECONDS end";
     let mut worker = sandbox.command("bash").args(["-c", worker]).spawn().await.unwrap();
-    read_until(&mut worker, "up\n").await;
+    read_until(&mut worker, "up ").await;
+    let state_after = async |old| loop {
+        let state = sandbox.host.engine.sandboxes().await.unwrap()[0].state;
+        if state != old {
+            return state;
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    };
 
     let database = rusqlite::Connection::open(sandbox.host.home.join("caged.db")).unwrap();
     let full =
         "CREATE TRIGGER no_events BEFORE INSERT ON events BEGIN SELECT raise(ABORT, 'full'); END;
         CREATE TRIGGER no_states BEFORE UPDATE ON sandboxes BEGIN SELECT raise(ABORT, 'full'); END";
     database.execute_batch(full).unwrap();
-    while sandbox.host.engine.sandboxes().await.unwrap()[0].state != SandboxState::Paused {
-        tokio::time::sleep(Duration::from_millis(50)).await;
-    }
+    assert_eq!(state_after(SandboxState::Running).await, SandboxState::Paused);
     let refusal = sandbox.shell("true").output().await.unwrap_err().to_string();
     assert!(refusal.contains("paused (cannot use the record: full;"), "{refusal}");
     assert!(matches!(sandbox.wake().await, Err(Error::Record(_))));
@@ -128,12 +133,16 @@ pub async fn an_unwritable_record_pauses_the_sandbox_and_loses_nothing(isolation
     assert_eq!(sandbox.info().usage, used);
 
     database.execute_batch("DROP TRIGGER no_states; DROP TRIGGER no_events").unwrap();
-    let made = read_until(&mut worker, " made\n").await;
+    assert_eq!(state_after(SandboxState::Paused).await, SandboxState::Running);
+    sandbox.write_file("stop", "").await.unwrap();
+    let times = read_until(&mut worker, " end\n").await;
     assert!(worker.wait().await.unwrap().success());
+    let times: Vec<u32> = times.split_whitespace().map_while(|time| time.parse().ok()).collect();
+    assert!(times.windows(2).any(|pair| pair[1] >= pair[0] + 4), "it ran on: {times:?}");
     assert_eq!(sandbox.first_error().await.data["code"], "record_unwritable");
     let files = crate::fixture::Record(sandbox.record().await).files();
     let recorded = files.iter().filter(|line| line.contains("create /workspace/made-")).count();
-    assert_eq!(format!("{recorded} made\n"), made);
+    assert_eq!(recorded, times.len() - 2);
     let receipt = sandbox.destroy().await.unwrap();
     assert_eq!(receipt.status(), SessionStatus::Completed);
     sandbox.host.engine.verify_receipt(&receipt).await.unwrap();

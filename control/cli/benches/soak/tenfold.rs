@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::host::{Client, Host, id_of};
 
 const USUAL_FILES: usize = 3000;
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 
 pub async fn files_and_events() -> String {
     let host = Host::new(|_| {});

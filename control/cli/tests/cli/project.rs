@@ -306,7 +306,8 @@ fn destroy_warns_of_work_that_was_not_brought_back() {
     assert!(!destroy().2.contains("has work"));
 
     succeed(&mut developer.up(&[]));
-    developer.user.exec("echo two >> app.txt");
+    // The same edit in the same second would be the very commit that the first branch holds.
+    developer.user.exec("echo three >> app.txt");
     developer.sh(&format!("git branch -qD {}", succeed(&mut developer.caged(&["pull"]))));
     assert!(destroy().2.contains("on none of your branches"));
 

@@ -4,6 +4,7 @@ import { createSandbox } from "../api/progress";
 import { Ask } from "../ui/actions";
 import { Field, type Submit } from "../ui/form";
 import { go, link } from "../ui/location";
+import { IsolationField } from "./isolation";
 
 export const NETWORK_MODES: [string, string][] = [
   ["full", "The internet"],
@@ -44,15 +45,7 @@ export function Create(): VNode {
         />
       </div>
       <div class="fields">
-        <Field
-          label="Isolation"
-          name="isolation"
-          options={[
-            ["", "The server's choice"],
-            ["vm", "microVM"],
-            ["container", "Container"],
-          ]}
-        />
+        <IsolationField />
         <Field label="Budget in dollars" name="budget" type="number" placeholder="No limit" />
       </div>
       <div class="fields">

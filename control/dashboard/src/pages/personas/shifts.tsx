@@ -4,6 +4,7 @@ import { useState } from "preact/hooks";
 import type { CreatedAgentKey, Persona, Shift } from "../../../schema";
 import { answer, api, byId } from "../../api/client";
 import { useQuery } from "../../api/query";
+import { IsolationField } from "../../sandbox/isolation";
 import { Ask, Dialog } from "../../ui/actions";
 import { Field, type Submit } from "../../ui/form";
 import { dollars, printable, printableLines } from "../../ui/format";
@@ -152,15 +153,7 @@ export function StartShift({ persona, reveal }: StartProps): VNode {
       <div class="fields">
         <Field label="Budget in dollars" name="budget" type="number" />
         <Field label="Hours at most" name="hours" type="number" placeholder="8" />
-        <Field
-          label="Isolation"
-          name="isolation"
-          options={[
-            ["", "The default"],
-            ["vm", "MicroVM"],
-            ["container", "Container"],
-          ]}
-        />
+        <IsolationField />
       </div>
     </Ask>
   );
